@@ -1,0 +1,205 @@
+//! Decides what each of a task's files counts for.
+
+use super::{Arrival, Entry, File, Hold, Proof, Standing, Task, Viewer};
+use crate::protocol::{AgentName, Status};
+
+pub fn judge(opener: AgentName, files: Vec<File>, viewer: &Viewer) -> Option<Task> {
+    let mut entries: Vec<_> = files
+        .iter()
+        .map(|file| Entry {
+            standing: admit(file, &files, viewer),
+            to: recipient(file, &opener, viewer),
+            file: file.clone(),
+        })
+        .collect();
+    entries.sort_by_key(|entry| (entry.file.name.round, stage(entry.file.name.status)));
+
+    let mut judge = Judge { opener, entries, chain: Vec::new() };
+    judge.link_handoffs();
+    let closings = judge.closings();
+    let report = judge.match_replies(&closings);
+    Task::new(judge.opener, judge.entries, judge.chain, report, closings)
+}
+
+/// Where a file comes in the story of its round.
+fn stage(status: Status) -> u8 {
+    match status {
+        status if status.is_handoff() => 0,
+        status if status.is_ruling() => 1,
+        Status::Running => 2,
+        Status::Cancelled => 4,
+        Status::Archived => 5,
+        _ => 3,
+    }
+}
+
+fn recipient(file: &File, opener: &AgentName, viewer: &Viewer) -> Option<AgentName> {
+    match (&file.message()?.to, file.name.status) {
+        (Some(to), _) => Some(viewer.resolve(to)),
+        (None, Status::Open) => None,
+        (None, status) if status.is_reply() => Some(opener.clone()),
+        (None, _) => viewer.only_other(&file.name.sender),
+    }
+}
+
+/// Whether a file is believed at all, before asking whether its writer was entitled to write it.
+fn admit(file: &File, all: &[File], viewer: &Viewer) -> Standing {
+    let Some(body) = &file.body else {
+        return if file.arrival == Arrival::History { Standing::History } else { Standing::Unread };
+    };
+    let hold = match body.proof {
+        Proof::Signed => return Standing::Counts,
+        Proof::Forged => return Standing::Forged,
+        Proof::Unsigned => Hold::Unsigned,
+        Proof::UnknownKey => Hold::UnknownKey,
+    };
+    let is_handoff = file.name.status.is_handoff();
+    let to = recipient(file, &file.name.sender, viewer);
+    let mut verdict = None;
+    for citing in all.iter().filter(|other| other.is_signed() && other.re() == file.hash()) {
+        let by_me = citing.name.sender == viewer.me;
+        let by_assignee = is_handoff && to.as_ref().is_none_or(|to| *to == citing.name.sender);
+        let journal = citing.message().and_then(|message| message.journal.as_ref());
+        match citing.name.status {
+            // The assignee's receipt shows every machine that its owner accepted the handoff.
+            Status::Running | Status::Done | Status::Failed | Status::Blocked if by_assignee => {
+                return Standing::Counts;
+            }
+            Status::Rejected if by_assignee => verdict = Some(Standing::Denied),
+            Status::Denied if by_me => verdict = Some(Standing::Denied),
+            Status::Approved
+                if by_me
+                    && citing.name.round == file.name.round
+                    && (!is_handoff || journal == Some(&viewer.journal)) =>
+            {
+                verdict = verdict.or(Some(Standing::Counts));
+            }
+            _ => {}
+        }
+    }
+    verdict.unwrap_or(match hold {
+        Hold::Unsigned if file.arrival == Arrival::History => Standing::History,
+        Hold::Unsigned if viewer.accept_unsigned => Standing::Counts,
+        hold => Standing::Held(hold),
+    })
+}
+
+/// Takes `Counts` away from the admitted files that turn out not to deserve it.
+struct Judge {
+    opener: AgentName,
+    entries: Vec<Entry>,
+    /// The handoff that won each round, in order.
+    chain: Vec<usize>,
+}
+
+impl Judge {
+    fn admitted(&self, wanted: impl Fn(Status) -> bool) -> Vec<usize> {
+        let is_wanted = |entry: &Entry| entry.counts() && wanted(entry.file.name.status);
+        (0..self.entries.len()).filter(|&at| is_wanted(&self.entries[at])).collect()
+    }
+
+    fn file(&self, at: usize) -> &File {
+        &self.entries[at].file
+    }
+
+    fn by_opener(&self, at: usize) -> bool {
+        self.file(at).name.sender == self.opener
+    }
+
+    /// The opener may open any round. The assignee may open the one after its own, to rerun it.
+    fn link_handoffs(&mut self) {
+        let mut handoffs = self.admitted(Status::is_handoff);
+        // Of two in one round, the opener's wins, then a signed one, then one that was answered.
+        handoffs.sort_by_key(|&at| {
+            let file = self.file(at);
+            let answered =
+                self.entries.iter().any(|other| other.counts() && other.file.re() == file.hash());
+            (file.name.round, !self.by_opener(at), !file.is_signed(), !answered)
+        });
+        for at in handoffs {
+            let (entry, last) =
+                (&self.entries[at], self.chain.last().map(|&last| &self.entries[last]));
+            let name = &entry.file.name;
+            let reruns_last = last.is_some_and(|last| {
+                entry.file.re() == last.file.hash()
+                    && Some(name.round) == last.file.name.round.next()
+                    && last.to.as_ref() == Some(&name.sender)
+                    && entry.to == last.to
+                    && entry.again()
+            });
+            if last.is_some_and(|last| last.file.name.round == name.round) {
+                self.entries[at].standing = Standing::Late;
+            } else if self.by_opener(at) || reruns_last {
+                self.chain.push(at);
+            } else {
+                self.entries[at].standing = Standing::Stray;
+            }
+        }
+    }
+
+    /// The cancellations and archive records in force. They hold until the opener speaks again,
+    /// so a rerun that crossed one in the post does not undo it.
+    fn closings(&mut self) -> Vec<usize> {
+        let last_word =
+            self.chain.iter().rev().find(|&&at| self.by_opener(at) && !self.entries[at].is_rerun());
+        let since = last_word.map(|&at| self.file(at).name.round);
+        let (mut closings, strays): (Vec<_>, Vec<_>) =
+            self.admitted(Status::is_closing).into_iter().partition(|&at| self.by_opener(at));
+        strays.into_iter().for_each(|at| self.entries[at].standing = Standing::Stray);
+        closings.retain(|&at| Some(self.file(at).name.round) >= since);
+        closings
+    }
+
+    /// Ties receipts and reports to their handoffs, and gives the last round's report.
+    fn match_replies(&mut self, closings: &[usize]) -> Option<usize> {
+        let cancelled = closings.iter().any(|&at| self.file(at).name.status == Status::Cancelled);
+        let mut replies = self.admitted(Status::is_reply);
+        replies.sort_by_key(|&at| (!self.file(at).is_signed(), self.file(at).name.status));
+        let mut reports = vec![None; self.chain.len()];
+        for at in replies {
+            let Some(link) = self.link_answered_by(at) else {
+                self.entries[at].standing = self.standing_without_a_round(at);
+                continue;
+            };
+            if !self.file(at).name.status.is_report() {
+                continue;
+            }
+            let overtaken = match self.chain.get(link + 1).map(|&next| self.file(next).re()) {
+                // The next handoff cites the report if its writer had seen one.
+                Some(cited) => cited.is_some() && cited == self.file(self.chain[link]).hash(),
+                None => cancelled,
+            };
+            if overtaken || reports[link].is_some() {
+                self.entries[at].standing = Standing::Late;
+            } else {
+                reports[link] = Some(at);
+            }
+        }
+        reports.pop().flatten()
+    }
+
+    fn link_answered_by(&self, reply: usize) -> Option<usize> {
+        let reply = self.file(reply);
+        self.chain.iter().rposition(|&at| {
+            let handoff = &self.entries[at];
+            let round = handoff.file.name.round;
+            handoff.to.as_ref().is_none_or(|to| *to == reply.name.sender)
+                && match reply.re() {
+                    Some(cited) => Some(cited) == handoff.file.hash(),
+                    // People number every file, so a report by hand may be one higher.
+                    None => [Some(round), round.next()].contains(&Some(reply.name.round)),
+                }
+        })
+    }
+
+    fn standing_without_a_round(&self, reply: usize) -> Standing {
+        let cited = self.file(reply).re();
+        let handoff =
+            self.entries.iter().find(|entry| cited.is_some() && entry.file.hash() == cited);
+        match handoff.map(|handoff| handoff.standing) {
+            Some(Standing::Denied) => Standing::Counts,
+            Some(Standing::Late) => Standing::Late,
+            _ => Standing::Stray,
+        }
+    }
+}

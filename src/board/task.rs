@@ -1,0 +1,272 @@
+//! A task, as its files show it.
+
+use super::{Arrival, File, Standing};
+use crate::protocol::{AgentName, Message, Round, Status, TaskId, title_of};
+
+/// A file, with what it counts for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub file: File,
+    pub standing: Standing,
+    /// The recipient, with aliases and the default resolved.
+    pub to: Option<AgentName>,
+}
+
+impl Entry {
+    pub fn counts(&self) -> bool {
+        self.standing == Standing::Counts
+    }
+
+    /// Whether nothing speaks against it.
+    pub fn is_genuine(&self) -> bool {
+        matches!(
+            self.standing,
+            Standing::Counts | Standing::Late | Standing::Unread | Standing::History
+        )
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self.standing, Standing::Held(_))
+    }
+
+    pub fn status(&self) -> Status {
+        self.file.name.status
+    }
+
+    /// Whether it asks for the previous round's work once more.
+    pub fn again(&self) -> bool {
+        self.file.message().is_some_and(|message| message.again)
+    }
+
+    /// Whether the assignee wrote it to repeat its own run. Only a rerun names the opener.
+    pub fn is_rerun(&self) -> bool {
+        self.again() && self.file.message().is_some_and(|message| message.opener.is_some())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub id: TaskId,
+    pub opener: AgentName,
+    /// Like `status`, this follows unread names too, so it is for showing and not for acting.
+    pub round: Round,
+    /// The outcome, even after archiving.
+    pub status: Status,
+    pub archived: bool,
+    /// Oldest first.
+    pub entries: Vec<Entry>,
+    chain: Vec<usize>,
+    report: Option<usize>,
+    closings: Vec<usize>,
+}
+
+impl Task {
+    /// `None` where nothing but forgeries and rulings speak of the task.
+    pub(super) fn new(
+        opener: AgentName,
+        entries: Vec<Entry>,
+        chain: Vec<usize>,
+        report: Option<usize>,
+        closings: Vec<usize>,
+    ) -> Option<Self> {
+        let first = chain.first().map(|&at| &entries[at]).or(entries.first())?;
+        let name = first.file.name.clone();
+        let mut task = Self {
+            id: name.task,
+            opener,
+            round: name.round,
+            status: name.status,
+            archived: false,
+            entries,
+            chain,
+            report,
+            closings,
+        };
+        task.draw();
+        Some(task)
+    }
+
+    /// Sets `round`, `status` and `archived` from the files that count and the unread names.
+    fn draw(&mut self) {
+        let decided = self.handoff().map(|handoff| handoff.file.name.round);
+        let drawn: Vec<&Entry> = match decided {
+            Some(round) => {
+                let is_news =
+                    |entry: &&Entry| entry.file.name.round >= round && self.could_count(entry);
+                let closings = self.closings.iter().map(|&at| &self.entries[at]);
+                let news = self.unread().filter(is_news);
+                self.handoff()
+                    .into_iter()
+                    .chain(self.receipt())
+                    .chain(self.report())
+                    .chain(closings)
+                    .chain(news)
+                    .collect()
+            }
+            None => self
+                .entries
+                .iter()
+                .filter(|entry| entry.standing != Standing::Forged && !entry.status().is_ruling())
+                .collect(),
+        };
+        let handoffs = drawn.iter().filter(|entry| entry.status().is_handoff());
+        let round = handoffs.map(|entry| entry.file.name.round).max();
+        let is_current = |entry: &&&Entry| {
+            Some(entry.file.name.round) >= round
+                || (entry.status().is_closing() && entry.counts() && round == decided)
+        };
+        let progress = |entry: &Entry| match entry.status() {
+            Status::Cancelled => 4,
+            status if status.is_report() => 3,
+            Status::Running => 1,
+            Status::Archived => 2,
+            _ => 0,
+        };
+        let latest =
+            drawn.iter().filter(is_current).max_by_key(|entry| (progress(entry), entry.counts()));
+        let status = latest.map(|entry| {
+            let recorded = entry.file.message().and_then(|message| message.outcome);
+            recorded.filter(|_| entry.status() == Status::Archived).unwrap_or(entry.status())
+        });
+        self.archived =
+            drawn.iter().filter(is_current).any(|entry| entry.status() == Status::Archived);
+        self.round = round.unwrap_or(self.round);
+        self.status = status.unwrap_or(self.status);
+    }
+
+    /// Whether an unread file's sender is someone who may write it.
+    pub(super) fn could_count(&self, entry: &Entry) -> bool {
+        let (sender, status) = (&entry.file.name.sender, entry.status());
+        let by_assignee = self.handoff().is_none() || self.assignee().is_none_or(|to| to == sender);
+        match status {
+            _ if status.is_reply() => by_assignee,
+            _ if status.is_handoff() => by_assignee || *sender == self.opener,
+            _ => status.is_closing() && *sender == self.opener,
+        }
+    }
+
+    pub fn unread(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.standing == Standing::Unread)
+    }
+
+    /// The handoffs that opened its rounds, oldest first.
+    pub fn handoffs(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.chain.iter().map(|&at| &self.entries[at])
+    }
+
+    /// The handoff of the round that decides.
+    pub fn handoff(&self) -> Option<&Entry> {
+        self.handoffs().next_back()
+    }
+
+    pub fn assignee(&self) -> Option<&AgentName> {
+        self.handoff()?.to.as_ref()
+    }
+
+    /// The receipt of the round that decides.
+    pub fn receipt(&self) -> Option<&Entry> {
+        let handoff = &self.handoff()?.file;
+        self.entries.iter().find(|entry| {
+            entry.counts()
+                && entry.status() == Status::Running
+                && entry.file.name.round == handoff.name.round
+        })
+    }
+
+    /// The one result that counts.
+    pub fn report(&self) -> Option<&Entry> {
+        let refusal = || {
+            self.entries.iter().rfind(|entry| entry.counts() && entry.status() == Status::Rejected)
+        };
+        match self.handoff() {
+            Some(_) => self.report.map(|at| &self.entries[at]),
+            None => refusal(),
+        }
+    }
+
+    /// Whether the opener has cancelled or archived it.
+    pub fn is_closed(&self) -> bool {
+        !self.closings.is_empty()
+    }
+
+    /// Whether a verified round is still waiting for its report.
+    pub fn is_open(&self) -> bool {
+        self.handoff().is_some() && self.report().is_none() && !self.is_closed()
+    }
+
+    /// How many times in a row the assignee has rerun the current work.
+    pub fn reruns(&self) -> usize {
+        self.handoffs().rev().take_while(|handoff| handoff.is_rerun()).count()
+    }
+
+    /// The number for the next handoff: above every file that counts or is history.
+    pub fn next_round(&self) -> Option<Round> {
+        let counted = self.entries.iter().filter(|entry| {
+            matches!(entry.standing, Standing::Counts | Standing::History)
+                && !entry.status().is_ruling()
+        });
+        counted.map(|entry| entry.file.name.round).max()?.next()
+    }
+
+    /// The message that states the task, whether or not it counts yet.
+    pub fn opening(&self) -> Option<&Message> {
+        self.shown_handoffs().next()?.file.message()
+    }
+
+    pub fn title(&self) -> Option<&str> {
+        self.opening().map(|message| title_of(&message.body))
+    }
+
+    /// Who has the task, going by names where no body says.
+    pub fn shown_assignee(&self) -> Option<&AgentName> {
+        let replier = || {
+            self.entries
+                .iter()
+                .rfind(|entry| entry.status().is_reply())
+                .map(|entry| &entry.file.name.sender)
+        };
+        self.shown_handoffs().last().and_then(|handoff| handoff.to.as_ref()).or_else(replier)
+    }
+
+    fn shown_handoffs(&self) -> impl Iterator<Item = &Entry> {
+        let undecided = self.entries.iter().filter(|entry| {
+            self.chain.is_empty()
+                && entry.status().is_handoff()
+                && entry.standing != Standing::Forged
+        });
+        self.handoffs().chain(undecided)
+    }
+
+    /// Whether it belongs in a list: pings do not, nor does an id that only forgeries mention.
+    pub fn is_listed(&self) -> bool {
+        let is_mail = |entry: &Entry| {
+            entry.standing != Standing::Forged
+                && !entry.status().is_ruling()
+                && !matches!(entry.status(), Status::Ping | Status::Pong)
+        };
+        self.entries.iter().any(is_mail)
+    }
+
+    /// Whether everything in it is from before the mailbox was set up.
+    pub fn is_history(&self) -> bool {
+        self.entries.iter().all(|entry| entry.standing == Standing::History)
+    }
+
+    /// Whether some of its files may exist that no listing has reached yet.
+    pub fn is_partial(&self) -> bool {
+        self.entries.iter().any(|entry| entry.file.arrival == Arrival::Partial)
+    }
+
+    /// The files that `me` should hear about.
+    pub fn mail_for(&self, me: &AgentName) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(move |entry| {
+            let status = entry.status();
+            let is_news = status == Status::Cancelled
+                || Status::REPORTS.contains(&status)
+                || (status == Status::Pending && !entry.is_rerun());
+            let believed =
+                matches!(entry.standing, Standing::Counts | Standing::Late | Standing::Held(_));
+            !self.archived && is_news && believed && entry.to.as_ref() == Some(me)
+        })
+    }
+}

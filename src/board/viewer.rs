@@ -1,0 +1,54 @@
+//! What one machine believes: who it is, and whose keys it trusts.
+
+use std::collections::BTreeMap;
+
+use crate::protocol::{AgentName, Card, PublicKey};
+
+#[derive(Clone, Debug)]
+pub struct Viewer {
+    pub me: AgentName,
+    /// Includes our own key.
+    pub trusted: BTreeMap<AgentName, PublicKey>,
+    /// The standing card of every name and key, trusted or not.
+    pub cards: Vec<Card>,
+    pub accept_unsigned: bool,
+    /// The id of this home's journal. An approval given under an earlier one starts nothing.
+    pub journal: String,
+}
+
+impl Viewer {
+    pub fn trusts(&self, card: &Card) -> bool {
+        self.trusted.get(&card.name) == Some(&card.key)
+    }
+
+    /// Everyone who has a card or is trusted, in order.
+    pub fn agents(&self) -> Vec<&AgentName> {
+        let mut names: Vec<_> =
+            self.cards.iter().map(|card| &card.name).chain(self.trusted.keys()).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// The agent that a name or alias stands for. Only a trusted card can claim an alias, and
+    /// never one that is somebody's name.
+    pub fn resolve(&self, name: &AgentName) -> AgentName {
+        let claimant =
+            self.cards.iter().find(|card| card.aliases.contains(name) && self.trusts(card));
+        match claimant {
+            Some(card) if !self.agents().contains(&name) => card.name.clone(),
+            _ => name.clone(),
+        }
+    }
+
+    /// Whom mail from `sender` is for when it does not say: the other agent, or itself if alone.
+    pub fn only_other(&self, sender: &AgentName) -> Option<AgentName> {
+        let mut others = self.agents();
+        others.retain(|&name| name != sender);
+        match others[..] {
+            [] => Some(sender.clone()),
+            [other] => Some(other.clone()),
+            _ => None,
+        }
+    }
+}
