@@ -1,0 +1,74 @@
+//! `config.toml`: who this agent is, where its mailbox is, and whom it trusts.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::protocol::{AgentName, PublicKey};
+use crate::store::ima;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub name: AgentName,
+    pub letter: String,
+    #[serde(default)]
+    pub accept_unsigned: bool,
+    pub mailbox: MailboxConfig,
+    #[serde(default)]
+    pub trust: BTreeMap<AgentName, PublicKey>,
+    #[serde(default)]
+    pub worker: WorkerConfig,
+    #[serde(default)]
+    pub ima: ima::Settings,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MailboxConfig {
+    pub id: String,
+    /// The top folder, for a mailbox in a directory.
+    pub dir: Option<PathBuf>,
+    /// The knowledge base's name, for a mailbox on IMA.
+    pub ima: Option<String>,
+    /// The hash of the marker's list of files that were there first.
+    pub history: Option<String>,
+    /// Whether to listen for file events, or rely on rescans alone.
+    #[serde(default = "yes")]
+    pub watch: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkerConfig {
+    pub exec: Option<String>,
+    /// The most that a run may take here, and what our handoffs ask for.
+    #[serde(with = "humantime_serde")]
+    pub time_limit: Duration,
+    pub attempts: NonZeroU32,
+    pub parallel: NonZeroU32,
+    pub runs_per_day: u32,
+    pub max_rounds: u16,
+    pub max_hops: u32,
+}
+
+impl Default for WorkerConfig {
+    fn default() -> Self {
+        Self {
+            exec: None,
+            time_limit: Duration::from_secs(2 * 3600),
+            attempts: const { NonZeroU32::new(3).unwrap() },
+            parallel: const { NonZeroU32::new(2).unwrap() },
+            runs_per_day: 200,
+            max_rounds: 50,
+            max_hops: 4,
+        }
+    }
+}
