@@ -117,11 +117,7 @@ fn api(action: &str, body: &Value) -> Request {
 
 fn put(media: &Value, body: &str) -> Request {
     let field = |name: &str| media["cos_credential"][name].as_str().unwrap();
-    let host = format!(
-        "{}.cos.{}.myqcloud.com",
-        field("bucket_name"),
-        field("region")
-    );
+    let host = format!("{}.cos.{}.myqcloud.com", field("bucket_name"), field("region"));
     let path = format!("/{}", field("cos_key"));
     let time = format!("{};{}", field("start_time"), field("expired_time"));
     let length = body.len().to_string();
@@ -217,10 +213,7 @@ fn cos_signatures_match_the_reference_vectors() {
             ("content-md5", "mQ/fVh815F3k6TAUm8m0eg=="),
             ("content-type", "text/plain"),
             ("date", "Thu, 16 May 2019 06:45:51 GMT"),
-            (
-                "host",
-                "examplebucket-1250000000.cos.ap-beijing.myqcloud.com",
-            ),
+            ("host", "examplebucket-1250000000.cos.ap-beijing.myqcloud.com"),
             ("x-cos-acl", "private"),
             ("x-cos-grant-read", "uin=\"100000000011\""),
         ],
@@ -259,16 +252,8 @@ fn malformed_calls_are_violations() {
         (LIST, with(listing(), "limit", 51), "limit"),
         (LIST, with(listing(), "cursor", "x"), "cursor"),
         (LIST, with(listing(), "top_k", 1), "top_k"),
-        (
-            "search_knowledge_base",
-            with(all_bases(), "limit", 21),
-            "limit",
-        ),
-        (
-            "get_knowledge_base",
-            json!({"ids": vec![BASE_ID; 21]}),
-            "ids",
-        ),
+        ("search_knowledge_base", with(all_bases(), "limit", 21), "limit"),
+        ("get_knowledge_base", json!({"ids": vec![BASE_ID; 21]}), "ids"),
         ("check_repeated_names", name_check(2_001), "params"),
         ("move_knowledge", move_to_root(&json!("x"), 11), "infos"),
         ("create_media", new_media("a.zip"), "no media type"),
@@ -354,15 +339,9 @@ fn listings_page_by_offset() {
     assert_eq!(first["is_end"], false);
 
     rig.ima.put_file("c.md", b"x");
-    let rest = rig.data(
-        LIST,
-        with(listing(), "cursor", first["next_cursor"].clone()),
-    );
+    let rest = rig.data(LIST, with(listing(), "cursor", first["next_cursor"].clone()));
     assert_eq!(column(&rest["knowledge_list"], "title"), ["a.md", "b.md"]);
-    assert_eq!(
-        (&rest["is_end"], &rest["next_cursor"]),
-        (&json!(true), &json!("4"))
-    );
+    assert_eq!((&rest["is_end"], &rest["next_cursor"]), (&json!(true), &json!("4")));
 
     rig.ima.configure(|o| o.root_lists_subfolder_files = true);
     assert_eq!(rig.root(), ["c.md", "e.md", "d", "a.md", "b.md"]);
@@ -374,10 +353,7 @@ fn listings_page_by_offset() {
 fn folders_repeat_and_can_vanish() {
     let rig = Rig::new(|_| {});
     let id = rig.data("create_folder", new_folder())["media_id"].take();
-    rig.data(
-        "create_folder",
-        with(new_folder(), "parent_folder_id", id.clone()),
-    );
+    rig.data("create_folder", with(new_folder(), "parent_folder_id", id.clone()));
     rig.data("create_folder", with(new_folder(), "folder_id", id.clone()));
     rig.ima.make_folder("f/f");
     rig.ima.put_file("f/a.md", b"x");
@@ -389,19 +365,13 @@ fn folders_repeat_and_can_vanish() {
     rig.ima.remove_folder("f");
     assert_eq!(rig.ima.folders(), ["f"]);
     assert_eq!((rig.paths().len(), rig.search("a").len()), (0, 0));
-    assert_eq!(
-        rig.code(LIST, with(listing(), "folder_id", id)),
-        (200, 222000)
-    );
+    assert_eq!(rig.code(LIST, with(listing(), "folder_id", id)), (200, 222000));
 }
 
 #[test]
 fn probes_lag_freeze_run_out_and_fail() {
     let rig = Rig::new(|o| o.visible_after = Duration::from_secs(5));
-    let set = |probe| {
-        rig.ima
-            .configure(|o| (o.count, o.names, o.search) = (probe, probe, probe))
-    };
+    let set = |probe| rig.ima.configure(|o| (o.count, o.names, o.search) = (probe, probe, probe));
     let (unseen, seen) = (("0".into(), false, 0), ("1".into(), true, 1));
     rig.ima.put_file("a.md", b"x");
     rig.wait(4);
@@ -416,10 +386,7 @@ fn probes_lag_freeze_run_out_and_fail() {
     set(Probe::Capped(5));
     assert_eq!(rig.probes(), seen);
 
-    for (probe, answer) in [
-        (Probe::Capped(5), (200, 220021)),
-        (Probe::Failing, (502, -1)),
-    ] {
+    for (probe, answer) in [(Probe::Capped(5), (200, 220021)), (Probe::Failing, (502, -1))] {
         set(probe);
         assert_eq!(rig.code("search_knowledge_base", all_bases()), answer);
         assert_eq!(rig.code("check_repeated_names", name_check(1)), answer);
@@ -448,20 +415,13 @@ fn search_is_loose_seeded_and_cut_short() {
 #[test]
 fn a_repeated_add_follows_its_switches() {
     for (repeated_add, code, paths) in [
-        (
-            RepeatedAdd::Duplicates,
-            0,
-            &["a.md", "a_260301230000.md"][..],
-        ),
+        (RepeatedAdd::Duplicates, 0, &["a.md", "a_260301230000.md"][..]),
         (RepeatedAdd::Ignored, 0, &["a.md"]),
         (RepeatedAdd::Refused, 220001, &["a.md"]),
     ] {
         let rig = Rig::new(|o| (o.repeated_add, o.suffix_duplicates) = (repeated_add, true));
         let add = rig.stage("a.md");
-        assert_eq!(
-            rig.data("add_knowledge", add.clone())["media_id"],
-            rig.first_id()
-        );
+        assert_eq!(rig.data("add_knowledge", add.clone())["media_id"], rig.first_id());
         assert_eq!(rig.code("add_knowledge", add), (200, code));
         assert_eq!(rig.paths(), paths);
     }
@@ -479,10 +439,7 @@ fn moves_work_do_nothing_or_are_missing() {
     ] {
         let rig = Rig::new(|o| (o.moves, o.root_lists_subfolder_files) = (moves, true));
         rig.ima.put_file("f/a.md", b"x");
-        assert_eq!(
-            rig.code("move_knowledge", move_to_root(&rig.first_id(), 1)),
-            answer
-        );
+        assert_eq!(rig.code("move_knowledge", move_to_root(&rig.first_id(), 1)), answer);
         assert_eq!(rig.paths(), [path]);
     }
 }
@@ -521,10 +478,7 @@ fn bases_roles_and_keys() {
     let infos = rig.data("get_knowledge_base", json!({"ids": [twin]}));
     assert_eq!(infos["infos"][&twin]["name"], BASE_NAME);
     for (id, code) in [(twin.as_str(), 222001), ("7300000001", 220004)] {
-        assert_eq!(
-            rig.code(LIST, with(listing(), "knowledge_base_id", id)),
-            (200, code)
-        );
+        assert_eq!(rig.code(LIST, with(listing(), "knowledge_base_id", id)), (200, code));
     }
 
     rig.ima.configure(|o| o.read_only = true);
@@ -533,10 +487,7 @@ fn bases_roles_and_keys() {
 
     rig.ima.configure(|o| o.legacy_envelope = true);
     let (_, reply) = rig.call("search_knowledge_base", all_bases());
-    assert_eq!(
-        (&reply["retcode"], &reply["code"]),
-        (&json!(0), &Value::Null)
-    );
+    assert_eq!((&reply["retcode"], &reply["code"]), (&json!(0), &Value::Null));
     assert_eq!(column(&reply["data"]["info_list"], "id"), [BASE_ID]);
 
     rig.ima.set_api_key("renewed");
@@ -549,19 +500,10 @@ fn bases_roles_and_keys() {
 #[test]
 fn faults_strike_in_order_and_only_a_lost_reply_takes_effect() {
     let rig = Rig::new(|o| o.throttle_status = 429);
-    for fault in [
-        Fault::Code(200001),
-        Fault::Http(503),
-        Fault::DropRequest,
-        Fault::DropReply,
-    ] {
+    for fault in [Fault::Code(200001), Fault::Http(503), Fault::DropRequest, Fault::DropReply] {
         rig.ima.fail_next("create_folder", fault);
     }
-    let dropped = || {
-        rig.ima
-            .handle(api("create_folder", &new_folder()))
-            .is_none()
-    };
+    let dropped = || rig.ima.handle(api("create_folder", &new_folder())).is_none();
     assert_eq!(rig.code(LIST, listing()), (200, 0));
     assert_eq!(rig.code("create_folder", new_folder()), (429, 200001));
     assert_eq!(rig.code("create_folder", new_folder()), (503, -1));
@@ -579,14 +521,9 @@ fn exchange(url: &str, request: Request) -> String {
     for (name, value) in request.headers() {
         head += &format!("{name}: {}\r\n", value.to_str().unwrap());
     }
-    head += &format!(
-        "content-length: {}\r\nconnection: close\r\n\r\n",
-        request.body().len()
-    );
+    head += &format!("content-length: {}\r\nconnection: close\r\n\r\n", request.body().len());
     let mut stream = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
-    stream
-        .write_all(&[head.as_bytes(), request.body()].concat())
-        .unwrap();
+    stream.write_all(&[head.as_bytes(), request.body()].concat()).unwrap();
     let mut reply = String::new();
     // A broken connection reads as an end on some systems and as an error on others.
     let _ = stream.read_to_string(&mut reply);
@@ -596,13 +533,8 @@ fn exchange(url: &str, request: Request) -> String {
 #[test]
 fn one_socket_serves_calls_uploads_and_downloads() {
     let latency = Duration::from_millis(20);
-    let rig = Rig {
-        ima: Emulator::new(Options {
-            latency,
-            ..Options::default()
-        }),
-        now: Arc::default(),
-    };
+    let rig =
+        Rig { ima: Emulator::new(Options { latency, ..Options::default() }), now: Arc::default() };
     let server = rig.ima.serve();
     let url = server.url();
     let media = rig.data("create_media", new_media("a.md"));
@@ -611,18 +543,12 @@ fn one_socket_serves_calls_uploads_and_downloads() {
     assert!(started.elapsed() >= latency);
 
     rig.ima.fail_next("add_knowledge", Fault::DropReply);
-    assert_eq!(
-        exchange(&url, api("add_knowledge", &addition(&media, "a.md"))),
-        ""
-    );
+    assert_eq!(exchange(&url, api("add_knowledge", &addition(&media, "a.md"))), "");
     let link =
         || rig.data("get_media_info", json!({"media_id": rig.first_id()}))["url_info"].take();
     assert!(get(&link()).uri().to_string().starts_with(&url));
     assert!(exchange(&url, get(&link())).ends_with("\r\n\r\nhello"));
-    assert_eq!(
-        (rig.ima.calls("cos_put"), rig.ima.calls("download")),
-        (1, 1)
-    );
+    assert_eq!((rig.ima.calls("cos_put"), rig.ima.calls("download")), (1, 1));
 
     drop(server);
     assert_eq!(get(&link()).uri().port_u16(), Some(9));

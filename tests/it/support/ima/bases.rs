@@ -28,16 +28,9 @@ impl Service {
         let page = fields.page(20)?;
         self.recount();
 
-        let (id_key, name_key) = if self.options.legacy_envelope {
-            ("id", "name")
-        } else {
-            ("kb_id", "kb_name")
-        };
-        let role = if self.options.read_only {
-            "普通成员"
-        } else {
-            "创建者"
-        };
+        let (id_key, name_key) =
+            if self.options.legacy_envelope { ("id", "name") } else { ("kb_id", "kb_name") };
+        let role = if self.options.read_only { "普通成员" } else { "创建者" };
         let bases = self.library.bases.iter();
         let found: Vec<_> = bases
             .filter(|base| !base.deleted && base.name.to_lowercase().contains(&query))
@@ -73,9 +66,8 @@ impl Service {
         fields.allow(&["cursor", "limit"])?;
         let page = fields.page(50)?;
         let bases = self.library.bases.iter();
-        let writable: Vec<_> = bases
-            .filter(|base| !base.deleted && !self.options.read_only)
-            .collect();
+        let writable: Vec<_> =
+            bases.filter(|base| !base.deleted && !self.options.read_only).collect();
         Ok(page.of(
             &writable,
             "addable_knowledge_base_list",

@@ -18,11 +18,7 @@ const REGION: &str = "ap-test";
 const KEY_PREFIX: &str = "2/FakeUser/file_manager/";
 const LIFETIME_SECONDS: i64 = 12 * 3600;
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'_')
-    .remove(b'.')
-    .remove(b'~');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// Permission to write one object for a while.
 pub struct Credential {
@@ -119,9 +115,7 @@ impl Service {
 
         let path = percent_decode_str(request.uri().path()).decode_utf8_lossy();
         let key = path.strip_prefix('/').unwrap_or_default();
-        let media_id = key
-            .strip_prefix(KEY_PREFIX)
-            .and_then(|name| name.split('.').next());
+        let media_id = key.strip_prefix(KEY_PREFIX).and_then(|name| name.split('.').next());
         let upload = media_id
             .and_then(|id| self.uploads.get_mut(id))
             .filter(|upload| upload.credential.cos_key == key)

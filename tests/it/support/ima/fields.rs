@@ -80,17 +80,13 @@ impl<'a> Fields<'a> {
 
     pub fn objects(self, name: &str, most: usize) -> Outcome<Vec<Self>> {
         let items = self.list(name, most)?.iter();
-        items
-            .map(|item| Self::new(item, self.reject_unknown))
-            .collect()
+        items.map(|item| Self::new(item, self.reject_unknown)).collect()
     }
 
     pub fn offset(self) -> Outcome<usize> {
-        self.read("cursor", "empty or from a reply", |value| {
-            match value.as_str()? {
-                "" => Some(0),
-                cursor => cursor.parse().ok(),
-            }
+        self.read("cursor", "empty or from a reply", |value| match value.as_str()? {
+            "" => Some(0),
+            cursor => cursor.parse().ok(),
         })
     }
 
@@ -98,10 +94,7 @@ impl<'a> Fields<'a> {
         let limit = self.number("limit")?;
         let rule = format!("limit must be 1 to {most}");
         require((1..=most).contains(&limit), &rule)?;
-        Ok(Page {
-            offset: self.offset()?,
-            limit: limit as usize,
-        })
+        Ok(Page { offset: self.offset()?, limit: limit as usize })
     }
 
     fn read<T>(

@@ -274,8 +274,7 @@ impl Library {
 impl Library {
     pub fn at_path(&self, path: &str) -> Option<Slot> {
         let root = self.bases[MAIN_BASE].root;
-        path.split('/')
-            .try_fold(root, |folder, name| self.named(folder, name).next())
+        path.split('/').try_fold(root, |folder, name| self.named(folder, name).next())
     }
 
     /// Makes the folders above a path's last name, and returns the innermost with that name.

@@ -27,9 +27,7 @@ impl Service {
             guests.extend(elsewhere.take(RECENT_FILES));
         }
         let entries = library.listing(folder, &guests, self.options.order, cutoff);
-        let mut data = page.of(&entries, "knowledge_list", |&at| {
-            self.row(at, "tags", json!([]))
-        });
+        let mut data = page.of(&entries, "knowledge_list", |&at| self.row(at, "tags", json!([])));
 
         let path = library.lineage(folder).into_iter().map(|at| {
             let (files, folders) = library.census(at, cutoff);
@@ -58,9 +56,7 @@ impl Service {
             let file = &library[at];
             file.base == base && !file.removed && file.added_at <= cutoff
         });
-        let rows = hits
-            .iter()
-            .map(|&at| self.row(at, "highlight_content", json!("")));
+        let rows = hits.iter().map(|&at| self.row(at, "highlight_content", json!("")));
         Ok(Value::from_iter([("info_list", rows.collect::<Value>())]))
     }
 

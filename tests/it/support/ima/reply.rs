@@ -34,17 +34,11 @@ pub enum Answer {
 
 impl Error {
     pub fn code(code: i64) -> Self {
-        Self {
-            answer: Answer::Code(code),
-            violation: None,
-        }
+        Self { answer: Answer::Code(code), violation: None }
     }
 
     pub fn http(status: u16) -> Self {
-        Self {
-            answer: Answer::Http(status),
-            violation: None,
-        }
+        Self { answer: Answer::Http(status), violation: None }
     }
 
     pub fn malformed(reason: impl Into<String>) -> Self {
@@ -64,16 +58,12 @@ pub fn require(kept: bool, rule: &str) -> Outcome<()> {
 
 /// Refuses a request as malformed with a bare HTTP status unless it keeps `rule`.
 pub fn require_or(status: u16, kept: bool, rule: &str) -> Outcome<()> {
-    kept.then_some(())
-        .ok_or_else(|| Error::http(status).violating(rule))
+    kept.then_some(()).ok_or_else(|| Error::http(status).violating(rule))
 }
 
 pub fn envelope(code: i64, data: Value, request_id: &str, options: &Options) -> Response<Vec<u8>> {
-    let (code_key, message_key) = if options.legacy_envelope {
-        ("retcode", "errmsg")
-    } else {
-        ("code", "msg")
-    };
+    let (code_key, message_key) =
+        if options.legacy_envelope { ("retcode", "errmsg") } else { ("code", "msg") };
     let mut body = json!({code_key: code, message_key: message(code), "request_id": request_id});
     body["data"] = data;
     let status = match code {

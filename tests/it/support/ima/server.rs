@@ -30,11 +30,7 @@ impl Server {
         let thread = thread::spawn(move || {
             run(listener, router, stopped).expect("the emulator's server starts");
         });
-        Self {
-            emulator,
-            url,
-            running: Some((stop, thread)),
-        }
+        Self { emulator, url, running: Some((stop, thread)) }
     }
 
     /// `http://127.0.0.1:<port>`, with no slash at the end.

@@ -147,10 +147,7 @@ impl Service {
         require_or(405, request.method() == Method::POST, "must be a POST")?;
         self.authenticate(request)?;
         let content_type = header(request, "content-type").and_then(|t| t.split(';').next());
-        require(
-            content_type == Some("application/json"),
-            "Content-Type must be application/json",
-        )?;
+        require(content_type == Some("application/json"), "Content-Type must be application/json")?;
         let body = serde_json::from_slice(request.body())
             .map_err(|error| Error::malformed(format!("the body is not JSON: {error}")))?;
         let fields = Fields::new(&body, self.options.reject_unknown_fields)?;
@@ -200,8 +197,7 @@ impl Service {
             return DateTime::<Utc>::MAX_UTC;
         }
         let lag = chrono::TimeDelta::from_std(lag).ok();
-        lag.and_then(|lag| self.now.checked_sub_signed(lag))
-            .unwrap_or(DateTime::<Utc>::MIN_UTC)
+        lag.and_then(|lag| self.now.checked_sub_signed(lag)).unwrap_or(DateTime::<Utc>::MIN_UTC)
     }
 
     pub fn probe_cutoff(&self, probe: Probe) -> DateTime<Utc> {

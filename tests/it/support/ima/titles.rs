@@ -15,10 +15,7 @@ pub struct Titles {
 
 impl Titles {
     pub fn new() -> Self {
-        Self {
-            files: Vec::new(),
-            buckets: vec![Vec::new(); BUCKETS],
-        }
+        Self { files: Vec::new(), buckets: vec![Vec::new(); BUCKETS] }
     }
 
     pub fn add(&mut self, file: Slot, title: &str) {

@@ -79,10 +79,7 @@ impl Service {
         let media_id = fields.filled_text("media_id")?;
         let upload = self.uploads.get_mut(media_id);
         let upload = upload.ok_or_else(|| Error::malformed("media_id is not from create_media"))?;
-        require(
-            upload.base == self.library[folder].base,
-            "the upload was made for another base",
-        )?;
+        require(upload.base == self.library[folder].base, "the upload was made for another base")?;
         let bytes = upload.object_described_by(fields)?;
 
         let banned = self.options.banned_word.as_deref();

@@ -1,0 +1,106 @@
+//! A task's own folder, which lasts across its rounds: files go in, and files come back.
+
+use std::io::{Cursor, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::context::ATTACHMENTS;
+use crate::mailbox::INPUT_LIMIT;
+use crate::protocol::{FULL_TEXT, Part};
+
+/// More files than this go back as one zip, since a header has room for only so many names.
+const LOOSE_FILES: usize = 5;
+const MAX_FILES: usize = 10_000;
+const MAX_DEPTH: usize = 32;
+
+#[derive(Clone)]
+pub struct Workspace(PathBuf);
+
+impl Workspace {
+    pub fn new(dir: PathBuf) -> Self {
+        Self(dir)
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn out(&self) -> PathBuf {
+        self.0.join("out")
+    }
+
+    /// Readies it for an attempt: the attachments as they were sent, and nothing yet to return.
+    pub fn prepare(&self, parts: &[Part]) -> Result<()> {
+        let attachments = self.0.join(ATTACHMENTS);
+        for dir in [&attachments, &self.out()] {
+            if dir.symlink_metadata().is_ok() {
+                fs_err::remove_dir_all(dir)?;
+            }
+        }
+        fs_err::create_dir_all(self.out())?;
+        for part in parts {
+            fs_err::create_dir_all(&attachments)?;
+            fs_err::write(attachments.join(part.attachment.name()), &part.bytes)?;
+        }
+        Ok(())
+    }
+
+    /// The files that the agent left in `out`.
+    pub fn returned(&self) -> Result<Vec<Part>> {
+        let mut files = Vec::new();
+        if self.out().symlink_metadata().is_ok() {
+            collect(&self.out(), "out", &mut files, &mut 0)?;
+        }
+        files.sort();
+        let mut names: Vec<_> = files
+            .iter()
+            .map(|(name, _)| Part::new(name, Vec::new()).attachment.name().to_lowercase())
+            .collect();
+        names.push(FULL_TEXT.to_owned());
+        names.sort();
+        let keep_their_names = files.iter().all(|(name, _)| !name.contains('/'))
+            && names.windows(2).all(|pair| pair[0] != pair[1]);
+        if files.len() <= LOOSE_FILES && keep_their_names {
+            return Ok(files.into_iter().map(|(name, bytes)| Part::new(&name, bytes)).collect());
+        }
+        let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+        for (name, bytes) in files {
+            zip.start_file(name, zip::write::SimpleFileOptions::default())?;
+            zip.write_all(&bytes)?;
+        }
+        Ok(vec![Part::new("files.zip", zip.finish()?.into_inner())])
+    }
+}
+
+fn collect(
+    path: &Path,
+    name: &str,
+    files: &mut Vec<(String, Vec<u8>)>,
+    size: &mut u64,
+) -> Result<()> {
+    let metadata = fs_err::symlink_metadata(path)?;
+    if metadata.is_dir() {
+        ensure!(
+            name.matches('/').count() < MAX_DEPTH,
+            "its folders are nested more than {MAX_DEPTH} deep"
+        );
+        return fs_err::read_dir(path)?.try_for_each(|child| {
+            let child = child?;
+            collect(
+                &child.path(),
+                &format!("{name}/{}", child.file_name().to_string_lossy()),
+                files,
+                size,
+            )
+        });
+    }
+    ensure!(metadata.is_file(), "{name} is a link or a device, and only files are sent");
+    *size += metadata.len();
+    ensure!(
+        *size <= INPUT_LIMIT && files.len() < MAX_FILES,
+        "they are more than 64 MiB or 10,000 files"
+    );
+    files.push((name.strip_prefix("out/").unwrap_or(name).to_owned(), fs_err::read(path)?));
+    Ok(())
+}

@@ -1,0 +1,223 @@
+//! The command line, as typed.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::protocol::{AgentName, Status, TaskId};
+use crate::store::Language;
+
+/// Lets AI agents on different machines hand each other work through one shared folder.
+#[derive(Parser)]
+#[command(
+    name = "kbmail",
+    version,
+    after_help = "Start with `kbmail demo`, which needs no set-up."
+)]
+pub struct Cli {
+    /// The agent's home: its config, key and index
+    #[arg(long, global = true, env = "KBMAIL_HOME", value_name = "DIR")]
+    pub home: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create a mailbox, or join one
+    Init(Init),
+    /// Believe another agent's signature, after comparing fingerprints
+    Trust(Trust),
+    /// Hand an agent a task
+    Send(Send),
+    /// Run the worker: sync, and give this agent's tasks to a program
+    Run(Run),
+    /// Show what is new since it was last read
+    Inbox,
+    /// List tasks, newest first
+    List(List),
+    /// Show a task and its files
+    Show(Show),
+    /// Wait until a task has a report, or else until mail arrives
+    Wait(Wait),
+    /// Follow up on a task that you opened, or report on one that you were given
+    Reply(Reply),
+    /// Check hand-written files; needs no home and no mailbox
+    Check {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Let a held file count, after showing it
+    Approve {
+        task: String,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Refuse a held file
+    Deny { task: String },
+    /// Withdraw a task that you opened
+    Cancel { task: String },
+    /// Have a finished task done again
+    Retry { task: String },
+    /// File a finished task away
+    Archive { task: String },
+    /// Show agents, unfinished tasks, bad files, the outbox and quotas
+    Status,
+    /// Find tasks by their text
+    Search(Search),
+    /// Prove the round trip to another agent's worker, with no model call
+    Ping {
+        name: AgentName,
+        /// How long to wait for the answer
+        #[arg(long, value_name = "SECONDS", value_parser = duration, default_value = "180")]
+        timeout: Duration,
+    },
+    /// Test the set-up, and say how to fix what fails
+    Doctor,
+    /// Watch two workers hand off a task in a temporary folder
+    Demo,
+    #[command(hide = true)]
+    DemoAgent,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("location").required(true))]
+pub struct Init {
+    /// This agent's name: letters, digits and _
+    pub name: AgentName,
+    /// A directory that the agents share
+    #[arg(long, value_name = "PATH", group = "location")]
+    pub dir: Option<PathBuf>,
+    /// The id or name of an IMA knowledge base
+    #[arg(long, value_name = "KB", group = "location")]
+    pub ima: Option<String>,
+    /// Whether a new mailbox's folder is called shared or 共享
+    #[arg(long, value_enum, default_value_t)]
+    pub lang: Language,
+    /// Another name that this agent answers to, such as 大吉
+    #[arg(long, value_name = "NAME")]
+    pub alias: Vec<AgentName>,
+}
+
+#[derive(Args)]
+pub struct Trust {
+    #[arg(required_unless_present = "unsigned")]
+    pub name: Option<AgentName>,
+    /// The fingerprint that `kbmail status` shows on that agent's machine
+    #[arg(long)]
+    pub fingerprint: Option<String>,
+    /// Accept all unsigned mail instead; only if nobody else can write to the mailbox
+    #[arg(long, conflicts_with_all = ["name", "fingerprint"])]
+    pub unsigned: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Text {
+    /// What to say; the first line is the title
+    #[arg(required_unless_present = "file", conflicts_with = "file")]
+    pub text: Option<String>,
+    /// Take the text from a file, or from stdin with -
+    #[arg(long)]
+    pub file: Option<PathBuf>,
+    /// A file to send along; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub attach: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Send {
+    /// The agent to do it [default: the only other agent]
+    #[arg(long, value_name = "NAME")]
+    pub to: Option<AgentName>,
+    #[command(flatten)]
+    pub text: Text,
+    /// An id of your own choosing
+    #[arg(long)]
+    pub id: Option<TaskId>,
+    /// How long the run may take, as in 90, 10m or 2h
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub time_limit: Option<Duration>,
+    /// Wait for the report, and print it
+    #[arg(long)]
+    pub wait: bool,
+    /// Give up waiting after this long
+    #[arg(long, value_name = "SECONDS", value_parser = duration, requires = "wait")]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Do all that is due, then exit
+    #[arg(long)]
+    pub once: bool,
+    /// The agent: gets the brief on stdin, prints the report on stdout; run without a shell
+    #[arg(long, value_name = "'PROGRAM ARGS'")]
+    pub exec: Option<String>,
+}
+
+#[derive(Args)]
+pub struct List {
+    /// How many; 0 is all
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    pub limit: u32,
+    /// Only tasks with this status
+    #[arg(long, value_name = "S")]
+    pub status: Option<Status>,
+}
+
+#[derive(Args)]
+pub struct Show {
+    pub task: String,
+    /// Save its attachments in this folder
+    #[arg(long, value_name = "DIR")]
+    pub save: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Wait {
+    pub task: Option<String>,
+    /// Give up after this long
+    #[arg(long, value_name = "SECONDS", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Reply {
+    pub task: String,
+    /// done, failed, blocked or rejected; pending follows up
+    #[arg(long, value_name = "S")]
+    pub status: Option<Status>,
+    #[command(flatten)]
+    pub text: Text,
+}
+
+#[derive(Args)]
+pub struct Search {
+    /// Words that must all occur
+    #[arg(required = true)]
+    pub query: Vec<String>,
+    /// How many; 0 is all
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    pub limit: u32,
+    /// Search the titles of the whole IMA knowledge base instead
+    #[arg(long)]
+    pub remote: bool,
+    /// Print the text of the remote hit with this number, name or id; costs a download
+    #[arg(long, value_name = "HIT", requires = "remote", num_args = 0..=1, default_missing_value = "1")]
+    pub fetch: Option<String>,
+}
+
+fn duration(typed: &str) -> Result<Duration, String> {
+    let seconds = typed.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .or_else(|| humantime::parse_duration(typed).ok())
+        .ok_or_else(|| "give seconds, or a time such as 10m or 2h".into())
+}

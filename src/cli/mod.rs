@@ -1,0 +1,106 @@
+//! The command line: parse, call, print.
+
+mod args;
+mod check;
+mod demo;
+mod health;
+mod reading;
+mod run;
+mod screen;
+mod setup;
+mod writing;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Parser;
+use tracing::Level;
+use tracing_subscriber::fmt::format::Writer;
+
+use self::args::{Cli, Command};
+use self::screen::{LogWriter, Screen};
+use crate::database::is_corrupt;
+use crate::home::Home;
+use crate::mailbox::{self, Environment, Mailbox};
+
+/// A failure that the command has explained in its result.
+#[derive(Debug, thiserror::Error)]
+#[error("the command failed")]
+struct Reported;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_log(matches!(cli.command, Command::Run(_)));
+    let home = cli.home.clone();
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(dispatch(cli));
+            // A read from a dead share must not keep the process alive.
+            runtime.shutdown_background();
+            outcome
+        });
+    match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            return ExitCode::SUCCESS;
+        }
+        Err(error) if error.is::<Reported>() => {}
+        Err(error) if is_corrupt(&error) => {
+            Home::locate(home.as_deref()).iter().for_each(mailbox::discard_index);
+            screen::note(&format!(
+                "error: {error:#}; run the command again, and the index is rebuilt. If this repeats, move the journal.db files out of the home"
+            ));
+        }
+        Err(error) => screen::note(&format!("error: {error:#}")),
+    }
+    ExitCode::FAILURE
+}
+
+/// A worker tells what it does and when. Other commands speak only of trouble.
+fn start_log(is_worker: bool) {
+    let log = tracing_subscriber::fmt().with_writer(|| LogWriter).with_target(false);
+    let local_time: fn(&mut Writer) -> std::fmt::Result =
+        |to| write!(to, "{}", chrono::Local::now().format("%F %T"));
+    match is_worker {
+        true => log.with_max_level(Level::INFO).with_timer(local_time).init(),
+        false => log.with_max_level(Level::WARN).without_time().init(),
+    }
+}
+
+async fn dispatch(cli: Cli) -> Result<()> {
+    let screen = Screen { json: cli.json };
+    let home = || Home::locate(cli.home.as_deref());
+    let open = || Ok::<_, anyhow::Error>(Arc::new(Mailbox::open(&home()?, &Environment::real())?));
+    match cli.command {
+        Command::Init(args) => setup::init(&home()?, args, screen).await,
+        Command::Trust(args) => setup::trust(&*open()?, args, screen).await,
+        Command::Send(args) => writing::send(&open()?, args, screen).await,
+        Command::Run(args) => run::run(open()?, args).await,
+        Command::Inbox => reading::inbox(&*open()?, screen).await,
+        Command::List(args) => reading::list(&*open()?, args, screen).await,
+        Command::Show(args) => reading::show(&*open()?, args, screen).await,
+        Command::Wait(args) => reading::wait(&open()?, args, screen).await,
+        Command::Reply(args) => writing::reply(&*open()?, args, screen).await,
+        Command::Check { files } => check::check(home().ok(), &files, screen),
+        Command::Approve { task, yes } => writing::approve(&*open()?, &task, yes, screen).await,
+        Command::Deny { task } => writing::deny(&*open()?, &task, screen).await,
+        Command::Cancel { task } => writing::cancel(&*open()?, &task, screen).await,
+        Command::Retry { task } => writing::retry(&*open()?, &task, screen).await,
+        Command::Archive { task } => writing::archive(&*open()?, &task, screen).await,
+        Command::Status => health::status(&*open()?, screen).await,
+        Command::Search(args) => reading::search(&*open()?, args, screen).await,
+        Command::Ping { name, timeout } => health::ping(&open()?, name, timeout, screen).await,
+        Command::Doctor => health::doctor(&home()?, screen).await,
+        Command::Demo => demo::demo(screen).await,
+        Command::DemoAgent => demo::agent(),
+    }
+}

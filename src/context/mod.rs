@@ -1,0 +1,75 @@
+//! What an agent is shown.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::board::Task;
+use crate::mailbox::Mailbox;
+use crate::protocol::{Part, Status};
+
+const FRAMING: &str = include_str!("../../templates/brief.md");
+
+/// The folder, inside the workspace, that holds the attached files.
+pub const ATTACHMENTS: &str = "attachments";
+
+const REPEAT: &str =
+    "This may be a repeat: an earlier run may have done part of the work, so check before you act.";
+
+pub struct Brief {
+    pub text: String,
+    /// The files of all its rounds. Of two with one name, only the later is here.
+    pub parts: Vec<Part>,
+}
+
+/// Fails while something that the task cites has yet to arrive.
+///
+/// Earlier rounds are quoted line by line, and the request runs to the very end, so there is no
+/// closing mark that a sender's text could imitate.
+pub async fn brief(mailbox: &Mailbox, task: &Task, out: &Path) -> Result<Brief> {
+    let is_said = |status: Status| status.is_handoff() || status.is_report();
+    let said = task
+        .entries
+        .iter()
+        .filter(|entry| entry.counts() && is_said(entry.status()) && !entry.again());
+    let (mut rounds, mut parts) = (Vec::new(), Vec::<Part>::new());
+    for entry in said {
+        rounds.push((&entry.file.name, mailbox.whole_text(&entry.file).await?));
+        for part in mailbox.parts(&entry.file).await? {
+            parts.retain(|earlier| {
+                earlier.attachment.name().to_lowercase() != part.attachment.name().to_lowercase()
+            });
+            parts.push(part);
+        }
+    }
+    let request = rounds.iter().rposition(|(name, _)| name.status.is_handoff());
+    let request = request
+        .map(|at| rounds.remove(at).1)
+        .ok_or_else(|| anyhow::anyhow!("the handoff that it repeats has not arrived"))?;
+
+    let mut text = FRAMING
+        .trim_end()
+        .replace("{me}", mailbox.me().as_str())
+        .replace("{opener}", task.opener.as_str())
+        .replace("{out}", &out.display().to_string())
+        .replace("{task}", &task.id.to_string());
+    if mailbox.may_be_repeat(task) {
+        mark_as_repeat(&mut text);
+    }
+    if !parts.is_empty() {
+        let names: Vec<_> = parts.iter().map(|part| part.attachment.name()).collect();
+        text += &format!("\nAttached, in ./{ATTACHMENTS}: {}", names.join(", "));
+    }
+    for (name, body) in rounds {
+        text += &format!("\n\nRound {}, {} ({}):", name.round, name.sender, name.status);
+        text.extend(body.lines().map(|line| format!("\n> {line}")));
+    }
+    text += &format!("\n\nThe request, from here to the end:\n{request}\n");
+    Ok(Brief { text, parts })
+}
+
+pub fn mark_as_repeat(brief: &mut String) {
+    if !brief.starts_with(REPEAT) {
+        brief.insert_str(0, &format!("{REPEAT}\n"));
+    }
+}

@@ -1,0 +1,16 @@
+//! kbmail lets AI agents on different machines hand each other work through one shared folder.
+//!
+//! `docs/architecture.md` shows how the modules fit together.
+
+pub mod agent;
+pub mod board;
+pub mod cli;
+pub mod clock;
+pub mod context;
+pub mod database;
+pub mod home;
+mod lock;
+pub mod mailbox;
+pub mod protocol;
+pub mod store;
+pub mod worker;

@@ -1,0 +1,219 @@
+//! What an agent or its owner can do to a task that exists.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::index::Role;
+use super::scout::Scout;
+use super::{Content, Mailbox, Sent};
+use crate::board::{Entry, Task};
+use crate::protocol::{Draft, FileName, Kind, Round, Status};
+use crate::store::{Area, Backend};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Approve,
+    Deny,
+}
+
+impl Mailbox {
+    /// Without a status, the assignee of an open round says done, and the opener follows up.
+    pub fn reply(&self, task: &Task, status: Option<Status>, content: Content) -> Result<Sent> {
+        let is_assignee = task.assignee() == Some(&self.me);
+        let default = if is_assignee && (task.is_open() || task.opener != self.me) {
+            Status::Done
+        } else {
+            Status::Pending
+        };
+        match status.unwrap_or(default) {
+            Status::Pending => self.queue(self.next_handoff(task, "follow up on", content)?),
+            status if Status::REPORTS.contains(&status) => {
+                self.decided(task)?;
+                ensure!(
+                    is_assignee,
+                    "{} is not addressed to {}, so its report is not ours to write",
+                    task.id,
+                    self.me
+                );
+                ensure!(
+                    task.is_open(),
+                    "round {} of {} is {} already; its opener, {}, can open another",
+                    task.round,
+                    task.id,
+                    task.status,
+                    task.opener
+                );
+                self.queue(self.answer(task, status, content)?)
+            }
+            status => bail!(
+                "a reply cannot have the status {status}; use done, failed, blocked or rejected, or pending to follow up"
+            ),
+        }
+    }
+
+    pub fn retry(&self, task: &Task) -> Result<Sent> {
+        let draft = self.next_handoff(task, "retry", Content::text("Try again."))?;
+        ensure!(
+            !task.is_open(),
+            "{} is still {}; wait for its report, or `kbmail cancel` it first",
+            task.id,
+            task.status
+        );
+        self.queue(Draft { again: true, ..draft })
+    }
+
+    pub fn cancel(&self, task: &Task) -> Result<Sent> {
+        let draft = self.closing(task, Status::Cancelled, "cancel", "Cancelled.".into())?;
+        ensure!(
+            task.is_open() || task.status == Status::Blocked,
+            "{} is {} already, so there is nothing to cancel",
+            task.id,
+            task.status
+        );
+        self.queue(draft)
+    }
+
+    /// Queues the record. [`Mailbox::file_away`] moves the task's files.
+    pub fn archive(&self, task: &Task) -> Result<Sent> {
+        let record = format!(
+            "# {}\nEnded as {} in round {}.",
+            task.title().unwrap_or_default(),
+            task.status,
+            task.round
+        );
+        let draft = self.closing(task, Status::Archived, "archive", record)?;
+        ensure!(
+            !task.is_open(),
+            "{} is still {}; wait for its report, or `kbmail cancel` it first",
+            task.id,
+            task.status
+        );
+        self.queue(Draft { outcome: Some(task.status), ..draft })
+    }
+
+    /// Moves the files that count to this month's archive, where the store can. Gives how many.
+    pub async fn file_away(&self, task: &Task) -> Result<usize> {
+        if let Backend::Ima(store) = self.store.backend() {
+            Scout::load(self, store)?.search_for(&task.id.to_string()).await?;
+        }
+        let is_ours = |name: &FileName, hash: Option<&str>| {
+            task.entries.iter().any(|entry| {
+                entry.file.name == *name
+                    && entry.is_genuine()
+                    && hash.is_none_or(|hash| {
+                        entry.file.hash().is_some_and(|own| own.to_string() == hash)
+                    })
+            })
+        };
+        let mut places = self.index.places_of(&task.id.key())?;
+        places.retain(|place| {
+            let belongs = match Kind::of(&place.entry.name) {
+                Kind::Message(name) => is_ours(&name, place.hash.as_deref()),
+                Kind::Attachment(name) => is_ours(&name, None),
+                _ => false,
+            };
+            belongs && place.problem.is_none() && place.entry.folder.shelf.area() != Area::Archive
+        });
+        // Handoffs go first, so that a move cut short leaves nothing that looks unanswered.
+        places.sort_by_key(|place| {
+            (place.role != Role::Message, place.entry.folder.shelf.area() != Area::Handoffs)
+        });
+        let entries: Vec<_> = places.into_iter().map(|place| place.entry).collect();
+        let moved = self.store.relocate(&entries, &self.shelf_for(Status::Archived)).await?;
+        self.change(|change| moved.iter().try_for_each(|(from, to)| change.record_move(from, to)))?;
+        Ok(moved.len())
+    }
+
+    /// The held file that `approve` or `deny` would decide: the earliest that is ours to decide.
+    pub fn held<'a>(&self, task: &'a Task) -> Result<&'a Entry> {
+        let is_ours =
+            |entry: &&Entry| !entry.status().is_handoff() || entry.to.as_ref() == Some(&self.me);
+        let held = || task.entries.iter().filter(|entry| entry.is_held());
+        match (held().find(is_ours), held().next()) {
+            (Some(entry), _) => Ok(entry),
+            (None, Some(Entry { to: Some(to), file, .. })) => {
+                bail!("{} is for {to}; approve or deny it on that machine", file.name)
+            }
+            (None, Some(entry)) => bail!(
+                "{} does not say whom it is for; add a `to:` line to its header",
+                entry.file.name
+            ),
+            (None, None) => bail!("nothing in {} is held; `kbmail status` lists what is", task.id),
+        }
+    }
+
+    /// Records the owner's decision on exactly these bytes.
+    pub fn rule(&self, task: &Task, held: &Entry, ruling: Ruling) -> Result<Sent> {
+        let file = &held.file;
+        let (status, words) = match ruling {
+            Ruling::Approve => (Status::Approved, "approved"),
+            // A report, so that the sender hears of it.
+            Ruling::Deny if file.name.status.is_handoff() => (Status::Rejected, "declined to run"),
+            Ruling::Deny => (Status::Denied, "declined to accept"),
+        };
+        let body = format!("The owner of {} {words} {}.", self.me, file.name);
+        let draft = Draft::new(self.name(task, file.name.round, status), task.opener.clone(), body);
+        let journal = (ruling == Ruling::Approve).then(|| self.journal.origin.id.clone());
+        self.queue(Draft { re: file.hash(), journal, ..draft })
+    }
+
+    /// A receipt or report for the current round.
+    pub(super) fn answer(&self, task: &Task, status: Status, content: Content) -> Result<Draft> {
+        let handoff = &self.decided(task)?.file;
+        let draft =
+            content.into_draft(self.name(task, handoff.name.round, status), task.opener.clone())?;
+        Ok(Draft { re: handoff.hash(), ..draft })
+    }
+
+    /// The handoff that opens the round after the current one, on the same terms.
+    pub(super) fn following(&self, task: &Task, content: Content) -> Result<Draft> {
+        let handoff = self.decided(task)?;
+        let round =
+            task.next_round().context("this task has had its 999 rounds; send a new one")?;
+        let to =
+            handoff.to.clone().context("this task names no agent; send a new one with --to")?;
+        let terms = handoff.file.message();
+        Ok(Draft {
+            re: task.report().unwrap_or(handoff).file.hash(),
+            time_limit: terms.and_then(|terms| terms.time_limit),
+            hops: terms.map_or(0, |terms| terms.hops),
+            ..content.into_draft(self.name(task, round, Status::Pending), to)?
+        })
+    }
+
+    fn next_handoff(&self, task: &Task, verb: &str, content: Content) -> Result<Draft> {
+        self.as_opener(task, verb)?;
+        let draft = self.following(task, content)?;
+        let limit = self.view().config.worker.max_rounds;
+        ensure!(
+            draft.name.round.number() <= limit,
+            "{} has had its {limit} rounds; send a new task, or raise `max_rounds` in config.toml",
+            task.id
+        );
+        Ok(draft)
+    }
+
+    fn closing(&self, task: &Task, status: Status, verb: &str, body: String) -> Result<Draft> {
+        self.as_opener(task, verb)?;
+        ensure!(!task.archived, "{} is archived already", task.id);
+        let to = task.shown_assignee().unwrap_or(&self.me).clone();
+        Ok(Draft::new(self.name(task, task.round, status), to, body))
+    }
+
+    fn as_opener(&self, task: &Task, verb: &str) -> Result<()> {
+        ensure!(task.opener == self.me, "only its opener, {}, can {verb} {}", task.opener, task.id);
+        Ok(())
+    }
+
+    fn decided<'a>(&self, task: &'a Task) -> Result<&'a Entry> {
+        task.handoff().with_context(|| match task.is_history() {
+            true => {
+                format!("{} is history from before this mailbox; send a new task instead", task.id)
+            }
+            false => format!("no handoff of {0} counts yet; `kbmail show {0}` says why", task.id),
+        })
+    }
+
+    fn name(&self, task: &Task, round: Round, status: Status) -> FileName {
+        FileName { task: task.id.clone(), round, sender: self.me.clone(), status }
+    }
+}

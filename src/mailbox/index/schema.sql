@@ -1,0 +1,71 @@
+-- What the store lists. A name that is known without its place has a place that starts with '?'.
+CREATE TABLE places (
+    place TEXT PRIMARY KEY,
+    folder TEXT NOT NULL,
+    shelf TEXT NOT NULL,
+    name TEXT NOT NULL,
+    plain TEXT NOT NULL,      -- the name as it compares
+    role INTEGER NOT NULL,
+    task TEXT NOT NULL,       -- the task id's key, or ''
+    stamp TEXT NOT NULL,
+    arrival INTEGER NOT NULL,
+    unread INTEGER NOT NULL,
+    hash TEXT,
+    problem TEXT,
+    tries INTEGER NOT NULL DEFAULT 0,
+    retry_at INTEGER,
+    seen INTEGER NOT NULL     -- when a listing last showed it
+) WITHOUT ROWID;
+CREATE INDEX places_by_task ON places (task);
+CREATE INDEX places_to_retry ON places (retry_at) WHERE retry_at IS NOT NULL;
+
+-- The messages that were read or written. They outlive their places.
+CREATE TABLE texts (
+    task TEXT NOT NULL,
+    plain TEXT NOT NULL,
+    hash TEXT NOT NULL,
+    name TEXT NOT NULL,
+    arrival INTEGER NOT NULL,
+    signer TEXT,              -- the key that it was verified against
+    re TEXT,
+    text TEXT NOT NULL,
+    UNIQUE (task, plain, hash)
+);
+
+-- The whole text of long messages, once loaded, for searching.
+CREATE TABLE long_texts (task TEXT NOT NULL, hash TEXT NOT NULL, text TEXT NOT NULL, UNIQUE (task, hash));
+
+CREATE TABLE cards (name TEXT, key TEXT, seq INTEGER NOT NULL, text TEXT NOT NULL, PRIMARY KEY (name, key)) WITHOUT ROWID;
+CREATE TABLE heard (name TEXT PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE history (plain TEXT PRIMARY KEY) WITHOUT ROWID;
+
+-- The board, as last drawn.
+CREATE TABLE tasks (
+    task TEXT NOT NULL,
+    opener TEXT NOT NULL,
+    id TEXT NOT NULL,
+    opened INTEGER NOT NULL,
+    round INTEGER NOT NULL,
+    status TEXT NOT NULL,
+    assignee TEXT,
+    title TEXT,
+    listed INTEGER NOT NULL,
+    archived INTEGER NOT NULL,
+    held INTEGER NOT NULL,
+    history INTEGER NOT NULL,
+    partial INTEGER NOT NULL,
+    open INTEGER NOT NULL,
+    flagged INTEGER NOT NULL, -- it has a held, forged or stray file
+    due INTEGER,
+    want INTEGER,
+    since INTEGER NOT NULL,   -- when this machine saw its round or status change
+    note TEXT,                -- why the worker is not starting it
+    PRIMARY KEY (task, opener)
+) WITHOUT ROWID;
+CREATE INDEX tasks_by_age ON tasks (opened, length(task), task, opener);
+CREATE INDEX tasks_due ON tasks (due, opened, length(task), task) WHERE due IS NOT NULL;
+CREATE INDEX tasks_wanting ON tasks (want) WHERE want IS NOT NULL;
+
+-- The files addressed to us. The journal knows for sure which were read.
+CREATE TABLE mail (task TEXT NOT NULL, hash TEXT NOT NULL, seen INTEGER NOT NULL DEFAULT 0, UNIQUE (task, hash));
+CREATE INDEX mail_unseen ON mail (seen) WHERE NOT seen;

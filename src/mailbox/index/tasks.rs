@@ -1,0 +1,183 @@
+//! Questions to the board as last drawn.
+
+use anyhow::Result;
+use rusqlite::{Params, params};
+use serde::Serialize;
+
+use super::Index;
+use crate::board::{Due, Task, Urgency};
+use crate::database::Statements;
+use crate::protocol::{FULL_TEXT, Status};
+
+const NEWEST_FIRST: &str = "ORDER BY opened DESC, length(task) DESC, task DESC, opener DESC";
+
+/// One line of the board.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub task: String,
+    pub round: u16,
+    pub status: String,
+    pub from: String,
+    pub to: Option<String>,
+    pub title: Option<String>,
+    pub archived: bool,
+    /// Whether a file of it waits for `approve` or `deny`.
+    pub held: bool,
+    /// Whether it is from before the mailbox was set up.
+    pub history: bool,
+    /// When this machine saw its round or status change, in seconds since 1970.
+    #[serde(skip)]
+    pub since: i64,
+    /// Why the worker is not starting it.
+    #[serde(skip)]
+    pub note: Option<String>,
+}
+
+impl Summary {
+    pub fn key(&self) -> String {
+        self.task.to_lowercase()
+    }
+}
+
+impl Index {
+    fn summaries(&self, condition: &str, params: impl Params) -> Result<Vec<Summary>> {
+        let sql = format!(
+            "SELECT id, round, status, opener, assignee, title, archived, held, history, since, note FROM tasks WHERE {condition}"
+        );
+        self.read().rows(&sql, params, |row| {
+            Ok(Summary {
+                task: row.get(0)?,
+                round: row.get(1)?,
+                status: row.get(2)?,
+                from: row.get(3)?,
+                to: row.get(4)?,
+                title: row.get(5)?,
+                archived: row.get(6)?,
+                held: row.get(7)?,
+                history: row.get(8)?,
+                since: row.get(9)?,
+                note: row.get(10)?,
+            })
+        })
+    }
+
+    pub fn summary(&self, task: &Task) -> Result<Option<Summary>> {
+        Ok(self
+            .summaries("task = ? AND opener = ?", [&*task.id.key(), task.opener.as_str()])?
+            .pop())
+    }
+
+    /// `archived` picks the tasks that are, whatever their outcome.
+    pub fn list(&self, status: Option<Status>, limit: Option<u32>) -> Result<Vec<Summary>> {
+        let condition = format!(
+            "listed AND (?1 IS NULL OR status = ?1 OR (?1 = 'archived' AND archived)) {NEWEST_FIRST} LIMIT ?2"
+        );
+        self.summaries(&condition, params![status.map(Status::as_str), limit.map_or(-1, i64::from)])
+    }
+
+    /// Oldest first.
+    pub fn due(&self, due: Due, offset: u32, limit: u32) -> Result<Vec<Summary>> {
+        self.summaries(
+            "due = ? ORDER BY opened, length(task), task LIMIT ? OFFSET ?",
+            params![due as u8, limit, offset],
+        )
+    }
+
+    /// What is needed now comes oldest first, and history newest first.
+    pub fn wanting(&self, urgency: Urgency) -> Result<Vec<Summary>> {
+        let mut tasks = self.summaries(
+            &format!("want = ? {}", NEWEST_FIRST.replace("opened", "+opened")),
+            [urgency as u8],
+        )?;
+        if urgency == Urgency::Now {
+            tasks.reverse();
+        }
+        Ok(tasks)
+    }
+
+    /// The tasks, pings included, that have no outcome yet as far as bodies or names show.
+    pub fn unfinished(&self) -> Result<Vec<Summary>> {
+        let condition = "(open OR want = 0 OR (status IN ('pending', 'running') AND NOT held)) AND NOT history AND NOT partial AND NOT archived";
+        self.summaries(&format!("{condition} AND (listed OR open) {NEWEST_FIRST}"), [])
+    }
+
+    /// Whether a task that `opener` gave to another has been open since no earlier than `since`.
+    pub fn awaits_report(&self, opener: &str, since: i64) -> Result<bool> {
+        let sql = "SELECT 1 FROM tasks WHERE open AND want IS NULL AND opener = ?1 AND assignee != ?1 AND since >= ?2 LIMIT 1";
+        Ok(self.read().first::<i64>(sql, params![opener, since])?.is_some())
+    }
+
+    /// The tasks that may be unfinished, or whose report may just not have been listed yet.
+    pub fn doubtful(&self) -> Result<Vec<Summary>> {
+        self.summaries(
+            &format!(
+                "partial AND status IN ('pending', 'running') AND NOT archived {NEWEST_FIRST}"
+            ),
+            [],
+        )
+    }
+
+    /// The tasks that changed last, any of which may get a follow-up.
+    pub fn recent(&self, limit: u32) -> Result<Vec<Summary>> {
+        self.summaries(
+            "NOT archived AND NOT history ORDER BY open DESC, since DESC, opened DESC LIMIT ?",
+            [limit],
+        )
+    }
+
+    pub fn flagged(&self) -> Result<Vec<Summary>> {
+        self.summaries(&format!("flagged {NEWEST_FIRST}"), [])
+    }
+
+    /// The tasks whose id, or any loaded text, holds every word.
+    pub fn matching(&self, words: &[String], limit: Option<u32>) -> Result<Vec<Summary>> {
+        // `lower` folds ASCII only, which is all the case that Chinese and English have.
+        let condition = format!(
+            "listed AND NOT EXISTS (SELECT 1 FROM json_each(?1) AS word WHERE NOT (
+                instr(tasks.task, word.value)
+                OR EXISTS (SELECT 1 FROM texts WHERE texts.task = tasks.task
+                    AND instr(lower(substr(text, instr(text, char(10) || '---') + 1)), word.value))
+                OR tasks.task IN (SELECT task FROM long_texts WHERE long_texts.task = tasks.task AND instr(lower(text), word.value))
+             )) {NEWEST_FIRST} LIMIT ?2"
+        );
+        self.summaries(
+            &condition,
+            params![serde_json::to_string(words)?, limit.map_or(-1, i64::from)],
+        )
+    }
+
+    /// The keys of the task ids with a long message whose whole text has not been loaded.
+    pub fn lacking_long_texts(&self) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT task FROM texts WHERE instr(text, ?) AND NOT EXISTS
+            (SELECT 1 FROM long_texts WHERE long_texts.task = texts.task AND instr(texts.text, long_texts.hash))";
+        self.read().column(sql, [FULL_TEXT])
+    }
+
+    /// The keys of the task ids that start with `prefix`.
+    pub fn ids_from(&self, prefix: &str, limit: u32) -> Result<Vec<String>> {
+        self.read().column("SELECT DISTINCT task FROM tasks WHERE task >= ?1 AND task < ?1 || char(1114111) LIMIT ?2", params![prefix.to_lowercase(), limit])
+    }
+
+    /// Whether a task has this id, with or without a random suffix.
+    pub fn has_id(&self, key: &str) -> Result<bool> {
+        Ok(self
+            .read()
+            .first::<i64>("SELECT 1 FROM tasks WHERE task >= ?1 AND task < ?1 || '.'", [key])?
+            .is_some())
+    }
+
+    pub fn set_note(&self, task: &Task, note: Option<&str>) -> Result<bool> {
+        let sql = "UPDATE tasks SET note = ?1 WHERE task = ?2 AND opener = ?3 AND note IS NOT ?1";
+        self.write(|db| Ok(db.run(sql, params![note, task.id.key(), task.opener.as_str()])? > 0))
+    }
+
+    /// How many listed tasks have each status.
+    pub fn tally(&self) -> Result<Vec<(String, u32)>> {
+        let sql = "SELECT CASE WHEN history THEN 'history' WHEN archived THEN 'archived' ELSE status END AS s, count(*) FROM tasks WHERE listed GROUP BY s";
+        self.read().rows(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    pub fn last_heard(&self, name: &str) -> Result<Option<i64>> {
+        self.read().first("SELECT at FROM heard WHERE name = ?", [name])
+    }
+}

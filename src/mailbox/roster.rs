@@ -1,0 +1,141 @@
+//! The agents in the mailbox: finding one by name, and trusting its key.
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::Mailbox;
+use super::scan::Reach;
+use super::scout::Scout;
+use super::sync::tolerate;
+use crate::protocol::{AgentName, Card};
+use crate::store::Backend;
+
+impl Mailbox {
+    /// The agent that mail goes to.
+    pub(super) async fn recipient(&self, named: Option<&AgentName>) -> Result<AgentName> {
+        let find = || match named {
+            Some(name) => self.known_as(name),
+            None => self.view().viewer.only_other(&self.me).filter(|other| *other != self.me),
+        };
+        // Someone may have joined since we last looked. An agent that is alone on IMA stays
+        // content with its probes, since looking would cost it a listing for every task.
+        if find().is_none()
+            && (named.is_some() || matches!(self.store.backend(), Backend::Folder(_)))
+        {
+            tolerate(self.look_for_cards(|| find().is_some()).await)?;
+        }
+        let view = self.view();
+        match (find(), named) {
+            (Some(found), _) => Ok(found),
+            (None, Some(name)) => Err(self.unknown(name)),
+            (None, None) => view
+                .viewer
+                .only_other(&self.me)
+                .ok_or_else(|| anyhow!("say whom this is for with --to: {}", self.agent_list())),
+        }
+    }
+
+    /// Unlike mail that arrives, a name that the owner types may be an untrusted card's alias.
+    fn known_as(&self, name: &AgentName) -> Option<AgentName> {
+        let view = self.view();
+        let resolved = view.viewer.resolve(name);
+        if view.viewer.agents().contains(&&resolved) {
+            return Some(resolved);
+        }
+        let mut claimants = view
+            .viewer
+            .cards
+            .iter()
+            .filter(|card| card.aliases.contains(name))
+            .map(|card| &card.name);
+        claimants.next().filter(|&first| claimants.all(|other| other == first)).cloned()
+    }
+
+    fn unknown(&self, name: &AgentName) -> anyhow::Error {
+        let view = self.view();
+        let likeness = |known: &&AgentName| strsim::jaro_winkler(known.as_str(), name.as_str());
+        let nearest =
+            view.viewer.agents().into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        match nearest.filter(|nearest| likeness(nearest) > 0.75) {
+            Some(nearest) => {
+                anyhow!("there is no agent `{name}` in this mailbox; did you mean `{nearest}`?")
+            }
+            None => anyhow!(
+                "there is no agent `{name}` in this mailbox, only {}; run `kbmail init {name}` on its machine first",
+                self.agent_list()
+            ),
+        }
+    }
+
+    fn agent_list(&self) -> String {
+        self.view().viewer.agents().iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    async fn look_for_cards(&self, found: impl Fn() -> bool) -> Result<()> {
+        match self.store.backend() {
+            Backend::Folder(_) => self.scan(Reach::Cards).await,
+            Backend::Ima(store) => Scout::load(self, store)?.find_cards(found).await,
+        }
+    }
+
+    /// The card that `trust` would pin. Where several keys claim the name, only a fingerprint
+    /// can say which.
+    pub async fn card_to_trust(&self, name: &AgentName, fingerprint: Option<&str>) -> Result<Card> {
+        let typed = fingerprint.map(|typed| typed.replace([' ', '-', ':'], "").to_lowercase());
+        let cards = || -> Vec<Card> {
+            let name = self.known_as(name);
+            self.view()
+                .viewer
+                .cards
+                .iter()
+                .filter(|card| Some(&card.name) == name.as_ref())
+                .cloned()
+                .collect()
+        };
+        let is_meant =
+            |card: &Card| typed.as_ref().is_none_or(|typed| card.key.fingerprint() == *typed);
+        self.look_for_cards(|| cards().iter().any(is_meant)).await?;
+
+        let mut cards = cards();
+        let fingerprints =
+            cards.iter().map(|card| card.key.fingerprint()).collect::<Vec<_>>().join(" and ");
+        let Some(name) = cards.first().map(|card| card.name.clone()) else {
+            return Err(self.unknown(name));
+        };
+        ensure!(
+            name != self.me,
+            "{name} is this agent, which trusts itself already; name the other one"
+        );
+        cards.retain(is_meant);
+        let pinned = self.view().viewer.trusted.get(&name).copied();
+        match &cards[..] {
+            [] => bail!(
+                "no card of {name} has that fingerprint, only {fingerprints}; compare with `kbmail status` on its machine"
+            ),
+            [card] if typed.is_some() || pinned.is_none_or(|key| key == card.key) => {
+                Ok(card.clone())
+            }
+            _ => bail!(
+                "more than one key claims to be {name} (cards: {fingerprints}); see `kbmail status` on its machine, and give the right one with --fingerprint"
+            ),
+        }
+    }
+
+    pub fn trust(&self, card: &Card) -> Result<()> {
+        self.edit_config(|config| {
+            let trusted = config.entry("trust").or_insert_with(toml_edit::table);
+            trusted[card.name.as_str()] = toml_edit::value(card.key.to_string());
+        })
+    }
+
+    /// Lets unsigned files count as signed ones do.
+    pub fn accept_unsigned(&self) -> Result<()> {
+        self.edit_config(|config| config["accept_unsigned"] = toml_edit::value(true))
+    }
+
+    fn edit_config(&self, edit: impl FnOnce(&mut toml_edit::DocumentMut)) -> Result<()> {
+        self.home.edit_config(edit)?;
+        self.reload()?;
+        self.home.worker_bell().ring();
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! The names that could come next, and the searches that would find them.
+
+use anyhow::Result;
+use chrono::{Days, NaiveDate};
+
+use super::Scout;
+use crate::board::Task;
+use crate::protocol::{AgentName, FileName, Round, Status, TaskId};
+use crate::store::Area;
+
+/// How many of an agent's next ids are asked for, and how many tasks may get a follow-up.
+const NEXT_IDS: u32 = 6;
+const RECENT_TASKS: u32 = 60;
+
+impl Scout<'_> {
+    /// Whether a task of ours is out, and young enough that its report may come any moment.
+    pub(super) fn expects_reply(&self) -> Result<bool> {
+        let limit = self.mailbox.view().config.worker.time_limit;
+        let since = self.now().timestamp().saturating_sub_unsigned(limit.as_secs());
+        self.mailbox.index.awaits_report(self.mailbox.me.as_str(), since)
+    }
+
+    /// Whether a task is open here, and so could be cancelled.
+    pub(super) fn is_working(&self) -> Result<bool> {
+        Ok(self
+            .mailbox
+            .index
+            .unfinished()?
+            .iter()
+            .any(|task| task.to.as_deref() == Some(self.mailbox.me.as_str())))
+    }
+
+    /// Names that the index has already are left out.
+    pub(super) fn expected_names(&self, area: Area) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for (task, sender) in self.next_ids()? {
+            for status in [Status::Pending, Status::Ping] {
+                names.push(FileName {
+                    task: task.clone(),
+                    round: Round::FIRST,
+                    sender: sender.clone(),
+                    status,
+                });
+            }
+        }
+        for task in self.recent_tasks()? {
+            let mut add = |round: Option<Round>,
+                           sender: Option<&AgentName>,
+                           statuses: &[Status]| {
+                let Some((round, sender)) = round.zip(sender) else { return };
+                let named = statuses.iter().map(|&status| FileName {
+                    task: task.id.clone(),
+                    round,
+                    sender: sender.clone(),
+                    status,
+                });
+                names.extend(
+                    named.filter(|name| task.entries.iter().all(|entry| entry.file.name != *name)),
+                );
+            };
+            let (round, next, assignee) =
+                (Some(task.round), task.round.next(), task.shown_assignee());
+            add(next, Some(&task.opener), &[Status::Pending]);
+            add(round, Some(&task.opener), &[Status::Cancelled, Status::Archived]);
+            if task.is_open() {
+                for round in [round, next] {
+                    add(round, assignee, &Status::REPORTS);
+                    add(round, assignee, &[Status::Running, Status::Pong]);
+                }
+                add(next, assignee, &[Status::Pending]);
+            }
+        }
+        names.retain(|name| Area::of(name.status) == area);
+        Ok(names.iter().map(ToString::to_string).collect())
+    }
+
+    /// Few searches that together show most news: today's date, and the dates or ids of open tasks.
+    pub(super) fn broad_queries(&self) -> Result<Vec<String>> {
+        let open =
+            self.recent_tasks()?.into_iter().filter(Task::is_open).map(|task| query_for(&task.id));
+        Ok(distinct([date_query(self.today())].into_iter().chain(open), 4))
+    }
+
+    /// For when those were cut short or found nothing: other time zones' dates, the tasks that
+    /// changed last, and handoffs that people named themselves.
+    pub(super) fn further_queries(&self) -> Result<Vec<String>> {
+        let recent = self.recent_tasks()?.into_iter().map(|task| query_for(&task.id));
+        let dates = self.dates().into_iter().map(date_query);
+        let broad = self.broad_queries()?;
+        let queries = [Status::Pending.to_string()].into_iter().chain(dates).chain(recent);
+        Ok(distinct(queries.filter(|query| !broad.contains(query)), 4))
+    }
+
+    /// The ids that the other agents will mint next, in any time zone.
+    fn next_ids(&self) -> Result<Vec<(TaskId, AgentName)>> {
+        let view = self.mailbox.view();
+        let mut ids = Vec::new();
+        for card in view.viewer.cards.iter().filter(|card| card.name != self.mailbox.me) {
+            for date in self.dates() {
+                let prefix = format!("{}-{}", date_query(date), card.letter).to_lowercase();
+                let known = self.mailbox.index.ids_from(&prefix, u32::MAX)?;
+                let counts: Vec<u32> = known
+                    .iter()
+                    .filter_map(|id| id.strip_prefix(&prefix)?.split('-').next()?.parse().ok())
+                    .collect();
+                // Gaps too, so that a file under a far-off id cannot lead us away from the real next one.
+                let unseen = (1..).filter(|count| !counts.contains(count)).take(NEXT_IDS as usize);
+                let last = counts.iter().max().map_or(0, |&last| last.min(u32::MAX - NEXT_IDS));
+                let mut next: Vec<u32> = unseen.chain(last + 1..=last + NEXT_IDS).collect();
+                next.sort_unstable();
+                next.dedup();
+                let minted = next
+                    .into_iter()
+                    .filter_map(|count| TaskId::generated(date, &card.letter, count).ok());
+                ids.extend(minted.map(|id| (id, card.name.clone())));
+            }
+        }
+        Ok(ids)
+    }
+
+    fn recent_tasks(&self) -> Result<Vec<Task>> {
+        let recent = self.mailbox.index.recent(RECENT_TASKS)?;
+        recent
+            .iter()
+            .filter_map(|summary| self.mailbox.task(&summary.key(), &summary.from).transpose())
+            .collect()
+    }
+
+    pub(super) fn today(&self) -> NaiveDate {
+        self.mailbox.clock.local().date_naive()
+    }
+
+    fn dates(&self) -> [NaiveDate; 3] {
+        let today = self.today();
+        [today, today - Days::new(1), today + Days::new(1)]
+    }
+}
+
+pub(super) fn date_query(date: NaiveDate) -> String {
+    date.format("%Y%m%d").to_string()
+}
+
+/// A date is one word, so it matches the same files however loosely IMA splits a query.
+pub(super) fn query_for(task: &TaskId) -> String {
+    task.date().map_or_else(|| task.key(), date_query)
+}
+
+fn distinct(queries: impl Iterator<Item = String>, limit: usize) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    queries.filter(|query| seen.insert(query.clone())).take(limit).collect()
+}

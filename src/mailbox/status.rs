@@ -1,0 +1,296 @@
+//! Why things are as they are: every task without a report, and every file that does not count.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use chrono::{DateTime, FixedOffset};
+use serde::Serialize;
+
+use super::index::Role;
+use super::outbox::Waiting;
+use super::scout::{ProbeReport, Scout};
+use super::{Mailbox, Summary};
+use crate::board::{Entry, Hold, Standing, Task, Viewer};
+use crate::protocol::{AgentName, Status};
+use crate::store::Backend;
+use crate::store::ima::{Quota, Usage};
+
+/// How long a handoff may go without a receipt before that is worth a word.
+const OVERDUE: Duration = Duration::from_secs(15 * 60);
+
+const UNSIGNED: &str = "it is unsigned";
+
+#[derive(Debug, Serialize)]
+pub struct State {
+    pub name: AgentName,
+    pub fingerprint: String,
+    pub mailbox: String,
+    pub worker: bool,
+    pub accept_unsigned: bool,
+    /// Why the last sync failed.
+    pub trouble: Option<String>,
+    pub agents: Vec<Peer>,
+    /// How many tasks have each status.
+    pub tasks: BTreeMap<String, u32>,
+    pub unfinished: Vec<Unfinished>,
+    pub held: Vec<Problem>,
+    /// What else the owner could do about the held files.
+    pub advice: Option<&'static str>,
+    pub problems: Vec<Problem>,
+    pub outbox: Vec<Waiting>,
+    pub ima: Option<ImaState>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Peer {
+    pub name: AgentName,
+    pub aliases: Vec<AgentName>,
+    pub fingerprint: String,
+    pub trusted: bool,
+    pub last_heard: Option<DateTime<FixedOffset>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Unfinished {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub overdue: bool,
+    pub cause: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Problem {
+    pub file: String,
+    pub cause: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ImaState {
+    pub quotas: Vec<Usage>,
+    pub resets_at: DateTime<FixedOffset>,
+    pub probes: Vec<ProbeReport>,
+    /// What keeps known files from being located or downloaded.
+    pub stuck: Option<String>,
+    /// Whether older files are still being listed, a few pages a day.
+    pub catching_up: bool,
+}
+
+impl Mailbox {
+    pub fn state(&self) -> Result<State> {
+        let view = self.view();
+        let place = &view.config.mailbox;
+        let ima = self.ima_state()?;
+        let (worker, outbox) = (self.has_worker()?, self.waiting()?);
+        let stuck = ima.as_ref().and_then(|ima| ima.stuck.as_deref());
+        let wanting: Vec<_> = self.index.wanting(crate::board::Urgency::Now)?;
+        let explained = |summary: Summary| {
+            let is_wanting = wanting
+                .iter()
+                .any(|other| (&other.task, &other.from) == (&summary.task, &summary.from));
+            self.explain_unfinished(summary, worker, &outbox, is_wanting.then_some(stuck))
+        };
+        let unfinished =
+            self.index.unfinished()?.into_iter().map(explained).collect::<Result<_>>()?;
+        let (held, problems) = self.problems()?;
+        Ok(State {
+            name: self.me.clone(),
+            fingerprint: self.key.public().fingerprint(),
+            mailbox: match (&place.dir, &place.ima) {
+                (Some(dir), _) => dir.display().to_string(),
+                (_, name) => format!("IMA knowledge base {}", name.as_deref().unwrap_or_default()),
+            },
+            worker,
+            accept_unsigned: view.viewer.accept_unsigned,
+            trouble: self.trouble()?,
+            agents: self.peers()?,
+            tasks: self.index.tally()?.into_iter().collect(),
+            unfinished,
+            advice: held.iter().any(|problem| problem.cause.starts_with(UNSIGNED)).then_some(
+                "If nobody else can write to this mailbox, `kbmail trust --unsigned` accepts unsigned mail from now on.",
+            ),
+            held,
+            problems,
+            outbox,
+            ima,
+        })
+    }
+
+    /// Every key in the mailbox but ours.
+    pub fn peers(&self) -> Result<Vec<Peer>> {
+        let viewer = &self.view().viewer;
+        let others = viewer.cards.iter().filter(|card| card.key != self.key.public());
+        others
+            .map(|card| {
+                let heard =
+                    self.index.last_heard(card.name.as_str())?.filter(|_| viewer.trusts(card));
+                Ok(Peer {
+                    name: card.name.clone(),
+                    aliases: card.aliases.clone(),
+                    fingerprint: card.key.fingerprint(),
+                    trusted: viewer.trusts(card),
+                    last_heard: heard
+                        .and_then(DateTime::from_timestamp_secs)
+                        .map(|time| self.clock.localise(time)),
+                })
+            })
+            .collect()
+    }
+
+    /// Why a task has no report yet, if it has none.
+    pub fn why_unfinished(&self, task: &Task) -> Result<Option<String>> {
+        if !task.is_open() {
+            return Ok(None);
+        }
+        let stuck = self.ima_state()?.and_then(|ima| ima.stuck);
+        let wanting = task.wanted(&self.me).map(|_| stuck.as_deref());
+        Ok(Some(
+            self.explain_unfinished(
+                self.summary(task)?,
+                self.has_worker()?,
+                &self.waiting()?,
+                wanting,
+            )?
+            .cause,
+        ))
+    }
+
+    /// `wanting` is set for a task with a file to download, and holds what prevents that.
+    fn explain_unfinished(
+        &self,
+        summary: Summary,
+        worker: bool,
+        outbox: &[Waiting],
+        wanting: Option<Option<&str>>,
+    ) -> Result<Unfinished> {
+        let age =
+            self.clock.since(DateTime::from_timestamp_secs(summary.since).unwrap_or_default());
+        let prefix = format!("{}-{:02}-", summary.task, summary.round);
+        let unsent = outbox.iter().find(|message| message.file.starts_with(&prefix));
+        let is_running = summary.status == Status::Running.as_str();
+        let is_ours = summary.to.as_deref() == Some(self.me.as_str());
+        let lease = || -> Result<Duration> {
+            let task = self.task(&summary.key(), &summary.from)?;
+            let stated = task.and_then(|task| task.handoff()?.file.message()?.time_limit);
+            Ok(stated.unwrap_or(self.view().config.worker.time_limit))
+        };
+        let overdue = age > OVERDUE && (!is_running || age - OVERDUE > lease()?);
+        let cause = match (&summary.to, wanting, unsent) {
+            (_, _, Some(message)) if message.refused => {
+                format!("{} was refused by the store", message.file)
+            }
+            (_, _, Some(message)) if !is_running => {
+                format!("{} is still in the outbox", message.file)
+            }
+            (_, Some(Some(stuck)), _) => format!("a file of it cannot be fetched yet: {stuck}"),
+            (_, Some(None), _) => {
+                "a file of it has yet to be downloaded; `kbmail show` or a worker does that"
+                    .to_owned()
+            }
+            (None, ..) => "it names no agent; add a `to:` line to its header".to_owned(),
+            _ if is_ours && !worker => {
+                "no worker is running here; start `kbmail run`, or answer with `kbmail reply`"
+                    .to_owned()
+            }
+            _ if is_ours && summary.note.is_some() => summary.note.clone().unwrap_or_default(),
+            _ if is_ours && !is_running => {
+                "it waits for a free runner here, or for `kbmail reply`".to_owned()
+            }
+            (Some(to), ..) if is_running => format!("{to} is working on it"),
+            (Some(to), ..) => format!("{to} has not picked it up; check `kbmail status` there"),
+        };
+        Ok(Unfinished { summary, overdue, cause })
+    }
+
+    /// The held files, and then the bad ones.
+    fn problems(&self) -> Result<(Vec<Problem>, Vec<Problem>)> {
+        let (mut held, mut problems) = (Vec::new(), Vec::new());
+        for place in self.index.problems()? {
+            let mut cause = place.problem.unwrap_or_default();
+            if let Some(hash) = place.hash.filter(|_| place.role == Role::Copy) {
+                let is_same = self.index.has_text(&Role::of(&place.entry).1, &hash)?;
+                cause += if is_same {
+                    " (it is the same as the original)"
+                } else {
+                    " (it differs from the original)"
+                };
+            }
+            problems
+                .push(Problem { file: place.entry.folder.shelf.path_of(&place.entry.name), cause });
+        }
+        for summary in self.index.flagged()? {
+            let Some(task) = self.task(&summary.key(), &summary.from)? else { continue };
+            for entry in &task.entries {
+                let problem = self
+                    .explain(entry, &task)
+                    .map(|cause| Problem { file: entry.file.name.to_string(), cause });
+                if entry.is_held() { &mut held } else { &mut problems }.extend(problem);
+            }
+        }
+        let viewer = &self.view().viewer;
+        let ours = self.key.public();
+        for card in viewer.cards.iter().filter(|card| card.name == self.me && card.key != ours) {
+            let cause = "another key has a card under this agent's name; if that was not an earlier home of yours, tell the others not to trust it";
+            problems.push(Problem {
+                file: format!("agents/{}", card.file_name()),
+                cause: cause.to_owned(),
+            });
+        }
+        Ok((held, problems))
+    }
+
+    /// Why a file does not count, and what to do about it.
+    pub fn explain(&self, entry: &Entry, task: &Task) -> Option<String> {
+        explain(entry, &|| self.name_of(task), &self.view().viewer)
+    }
+
+    fn ima_state(&self) -> Result<Option<ImaState>> {
+        let Backend::Ima(store) = self.store.backend() else { return Ok(None) };
+        let (ledger, scout) = (store.ledger(), Scout::load(self, store)?);
+        let quotas = [Quota::Listings, Quota::Downloads, Quota::Searches, Quota::Calls]
+            .map(|quota| ledger.usage(quota));
+        Ok(Some(ImaState {
+            quotas: quotas.into_iter().collect::<Result<_, _>>()?,
+            resets_at: self.clock.localise(ledger.reset()),
+            probes: scout.probes(),
+            stuck: scout.stuck(),
+            catching_up: scout.is_catching_up(),
+        }))
+    }
+}
+
+pub(super) fn explain(entry: &Entry, task: &dyn Fn() -> String, viewer: &Viewer) -> Option<String> {
+    let sender = &entry.file.name.sender;
+    let decision = || match &entry.to {
+        Some(to) if entry.status().is_handoff() && *to != viewer.me => {
+            format!("it waits for approval on {to}'s machine")
+        }
+        None if entry.status().is_handoff() => "add a `to:` line to say whom it is for".to_owned(),
+        _ => format!("`kbmail approve {0}` or `kbmail deny {0}`", quoted(task())),
+    };
+    Some(match entry.standing {
+        Standing::Held(Hold::Unsigned) => format!("{UNSIGNED}, so it is held; {}", decision()),
+        Standing::Held(Hold::UnknownKey) => format!(
+            "no key is trusted for {sender}, so it is held; `kbmail trust {sender}`, or for this file alone: {}",
+            decision()
+        ),
+        Standing::Forged => format!(
+            "its signature does not match {sender}'s trusted key: it is forged, altered, half-written or from another mailbox, and counts for nothing"
+        ),
+        Standing::Stray => format!(
+            "it counts for nothing: what it answers has not arrived or does not count, or {sender} has no say in this task"
+        ),
+        _ => return None,
+    })
+}
+
+/// A stranger chooses the id, and the owner may paste our advice into a shell.
+fn quoted(id: String) -> String {
+    match id.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c)) && !id.starts_with('-') {
+        true => id,
+        false if id.contains(['\'', '‘', '’', '‚', '‛', '&', '%', '^']) => {
+            "TASK".to_owned()
+        }
+        false => format!("-- '{id}'"),
+    }
+}

@@ -1,0 +1,208 @@
+//! The loop: sync, ask the board what is due, do it, publish.
+
+mod round;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::Notify;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, timeout};
+
+use self::round::{End, Round};
+use crate::agent::Runner;
+use crate::board::{Due, Task};
+use crate::lock::Lock;
+use crate::mailbox::{Content, Effort, Follower, Mailbox};
+use crate::protocol::Status;
+
+const PAGE: u32 = 32;
+/// How long a stopping worker tries to send what it has. The outbox keeps the rest.
+const LAST_SEND: Duration = Duration::from_secs(3);
+
+/// A task's id and its opener.
+type Key = (String, String);
+
+pub struct Worker {
+    mailbox: Arc<Mailbox>,
+    /// Without one, the worker only syncs and answers pings.
+    runner: Option<Arc<dyn Runner>>,
+    follower: Follower,
+    wake: Arc<Notify>,
+    rounds: JoinSet<Result<End>>,
+    running: HashMap<Key, (AbortHandle, Task)>,
+    /// Tasks that could not start: when to try again, and how often that has happened.
+    deferred: HashMap<Key, (Instant, u32)>,
+    config_trouble: Option<String>,
+    _only_worker: Lock,
+}
+
+impl Worker {
+    pub async fn new(mailbox: Arc<Mailbox>, runner: Option<Arc<dyn Runner>>) -> Result<Self> {
+        let home = mailbox.home();
+        // A command that only asks whether there is a worker holds the lock for an instant.
+        let lock = timeout(Duration::from_secs(1), Lock::acquire(&home.worker_lock())).await.ok();
+        let lock = lock.with_context(|| {
+            format!(
+                "a worker is already running for {}; stop it first, or use another --home",
+                home.dir().display()
+            )
+        })?;
+        let wake = Arc::new(Notify::new());
+        Ok(Self {
+            follower: Follower::new(mailbox.clone(), wake.clone()),
+            mailbox,
+            runner,
+            wake,
+            rounds: JoinSet::new(),
+            running: HashMap::new(),
+            deferred: HashMap::new(),
+            config_trouble: None,
+            _only_worker: lock?,
+        })
+    }
+
+    /// Notifying it has the worker look at once at what this process has queued.
+    pub fn waker(&self) -> Arc<Notify> {
+        self.wake.clone()
+    }
+
+    /// Works until dropped, or until the home's own files fail it.
+    pub async fn run(&mut self) -> Result<()> {
+        loop {
+            self.follow_config();
+            let mut pause = self.follower.step().await?;
+            if self.follower.has_read_store() {
+                self.dispatch()?;
+            }
+            let retry =
+                self.deferred.values().map(|(at, _)| *at).filter(|at| *at > Instant::now()).min();
+            pause = pause.min(retry.map_or(pause, |at| at - Instant::now()));
+            self.rest(pause).await?;
+        }
+    }
+
+    /// Does all that is due, and returns.
+    pub async fn run_once(&mut self) -> Result<()> {
+        self.mailbox.sync(Effort::Thorough).await?;
+        loop {
+            self.dispatch()?;
+            if self.running.is_empty() {
+                self.mailbox.flush().await?;
+                return self.mailbox.secure().await;
+            }
+            let pause = self.follower.step().await?;
+            self.stop_overtaken_runs()?;
+            self.rest(pause).await?;
+            // What could not start is left for the next worker.
+            self.deferred.values_mut().for_each(|(at, _)| *at += Duration::from_secs(3600));
+        }
+    }
+
+    /// Ends the runs in progress. The next worker runs them again.
+    pub async fn stop(mut self) -> Result<()> {
+        self.rounds.shutdown().await;
+        self.running.values().try_for_each(|(_, task)| self.mailbox.abandon_run(task))?;
+        _ = timeout(LAST_SEND, async {
+            self.mailbox.flush().await.and(self.mailbox.secure().await)
+        })
+        .await;
+        Ok(())
+    }
+
+    async fn rest(&mut self, pause: Duration) -> Result<()> {
+        let ended = tokio::select! {
+            biased;
+            Some(ended) = self.rounds.join_next_with_id() => ended,
+            () = self.wake.notified() => return Ok(()),
+            () = tokio::time::sleep(pause) => return Ok(()),
+        };
+        let id = ended.as_ref().map_or_else(|error| error.id(), |(id, _)| *id);
+        let Some((key, (_, task))) =
+            self.running.extract_if(|_, (handle, _)| handle.id() == id).next()
+        else {
+            return Ok(());
+        };
+        let cause = match ended {
+            Ok((_, Ok(End::Deferred(cause)))) => cause,
+            Ok((_, Err(error))) => format!("{error:#}"),
+            Err(error) if error.is_panic() => return Err(error.into()),
+            Ok((_, Ok(End::Settled))) | Err(_) => {
+                self.deferred.remove(&key);
+                return Ok(());
+            }
+        };
+        let tries = self.deferred.get(&key).map_or(0, |(_, tries)| tries + 1);
+        self.deferred
+            .insert(key, (Instant::now() + Duration::from_millis(500 << tries.min(6)), tries));
+        self.mailbox.explain_delay(&task, Some(&cause))
+    }
+
+    /// A config that no longer reads leaves the last good one in force.
+    fn follow_config(&mut self) {
+        let trouble = self.mailbox.reload().err().map(|error| format!("{error:#}"));
+        if let Some(cause) = trouble.as_ref().filter(|_| trouble != self.config_trouble) {
+            tracing::warn!("{cause}");
+        }
+        self.config_trouble = trouble;
+    }
+
+    fn dispatch(&mut self) -> Result<()> {
+        self.stop_overtaken_runs()?;
+        for summary in self.mailbox.due(Due::Pong, 0, PAGE)? {
+            if let Some(ping) = self.mailbox.task(&summary.key(), &summary.from)? {
+                self.mailbox.finish_run(&ping, Status::Pong, Content::text("pong"))?;
+                self.wake.notify_one();
+            }
+        }
+        let Some(runner) = self.runner.clone() else { return Ok(()) };
+        let slots = self.mailbox.view().config.worker.parallel.get() as usize;
+        let mut offset = 0;
+        while self.running.len() < slots {
+            let page = self.mailbox.due(Due::Run, offset, PAGE)?;
+            for summary in &page {
+                let key = (summary.key(), summary.from.clone());
+                let is_resting =
+                    self.deferred.get(&key).is_some_and(|(at, _)| *at > Instant::now());
+                if self.running.len() >= slots || self.running.contains_key(&key) || is_resting {
+                    continue;
+                }
+                let Some(task) = self
+                    .mailbox
+                    .task(&key.0, &key.1)?
+                    .filter(|task| task.due(self.mailbox.me()) == Some(Due::Run))
+                else {
+                    continue;
+                };
+                let round = Round {
+                    mailbox: self.mailbox.clone(),
+                    runner: runner.clone(),
+                    task: task.clone(),
+                    wake: self.wake.clone(),
+                };
+                self.running.insert(key, (self.rounds.spawn(round.run()), task));
+            }
+            // Past the day's limit every task waits, and the first page is enough to say so.
+            if page.len() < PAGE as usize || round::daily_limit(&self.mailbox)?.is_some() {
+                break;
+            }
+            offset += PAGE;
+        }
+        Ok(())
+    }
+
+    /// A run goes on after a follow-up, since its work may still be of use, but not once its task
+    /// is cancelled or has been answered by hand.
+    fn stop_overtaken_runs(&self) -> Result<()> {
+        for ((id, opener), (handle, task)) in &self.running {
+            let now = self.mailbox.task(id, opener)?;
+            if !handle.is_finished() && now.is_none_or(|now| !now.is_open()) {
+                tracing::info!("{}: stopping its run, since it is no longer open", task.id);
+                handle.abort();
+            }
+        }
+        Ok(())
+    }
+}

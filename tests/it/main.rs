@@ -1,0 +1,5 @@
+//! The integration tests, linked as one binary.
+
+mod emulator;
+mod handoff;
+mod support;
