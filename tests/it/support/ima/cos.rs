@@ -46,19 +46,20 @@ impl Credential {
         })
     }
 
-    fn verify(&self, request: &Request<Vec<u8>>, path: &str) -> Outcome<()> {
+    fn verify(&self, request: &Request<Vec<u8>>, path: &str, now: i64) -> Outcome<()> {
         let token = header(request, "x-cos-security-token");
         require_or(403, token == Some(&self.token), "wrong security token")?;
 
         let authorization = header(request, "authorization").unwrap_or_default();
         let pairs = authorization.split('&');
         let given: BTreeMap<_, _> = pairs.filter_map(|pair| pair.split_once('=')).collect();
-        let key_time = format!("{};{}", self.start_time, self.expired_time);
+        let key_time = *given.get("q-key-time").unwrap_or(&"");
+        let rule = "Authorization's q-key-time must be the credential's, or include the present";
+        require_or(403, self.allows(key_time, now), rule)?;
         for (name, expected) in [
             ("q-sign-algorithm", "sha1"),
             ("q-ak", &self.secret_id),
-            ("q-sign-time", &key_time),
-            ("q-key-time", &key_time),
+            ("q-sign-time", key_time),
             ("q-url-param-list", ""),
         ] {
             let rule = format!("wrong {name} in Authorization");
@@ -84,12 +85,21 @@ impl Credential {
             signed.push((name, value.ok_or_else(missing)?));
         }
         let expected = signature(
-            &sign_key(&self.secret_key, &key_time),
-            &key_time,
+            &sign_key(&self.secret_key, key_time),
+            key_time,
             &request_digest(path, &signed),
         );
         let matches = given.get("q-signature") == Some(&expected.as_str());
         require_or(403, matches, "wrong signature")
+    }
+
+    /// Some working clients sign for a span of their own clock, which is fine while it is right.
+    fn allows(&self, key_time: &str, now: i64) -> bool {
+        let span = key_time.split_once(';');
+        let span = span.and_then(|(start, end)| Some(start.parse().ok()?..=end.parse().ok()?));
+        span.is_some_and(|span| {
+            span == (self.start_time..=self.expired_time) || span.contains(&now)
+        })
     }
 }
 
@@ -130,7 +140,7 @@ impl Service {
                 && !request.headers().contains_key("transfer-encoding"),
             "Content-Length must give the length of the body",
         )?;
-        upload.credential.verify(request, &path)?;
+        upload.credential.verify(request, &path, self.now.timestamp())?;
         require_or(
             400,
             body.len() as u64 == upload.size,
