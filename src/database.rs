@@ -34,7 +34,9 @@ impl Database {
             // Folding the log in at every close would cost a short command several disk syncs.
             // A small log instead keeps it cheap for the next process to read.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-            connection.execute_batch("PRAGMA wal_autocheckpoint = 128; PRAGMA fullfsync = ON")?;
+            connection.execute_batch(
+                "PRAGMA wal_autocheckpoint = 128; PRAGMA journal_size_limit = 1048576; PRAGMA fullfsync = ON",
+            )?;
             let database = Self(Mutex::new(connection));
             if version(&database.read())? != VERSION {
                 database.create(schema, commit)?;
@@ -74,16 +76,26 @@ impl Database {
         change: impl FnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
         let mut connection = self.0.lock();
+        // SQLite would sync the log and then, once in each process, its folder: two waits for a
+        // short command. It syncs the folder anyway when it starts a log, so we sync the log alone.
+        let log = (commit == Commit::Durable).then(|| open_log(&connection)).flatten();
         connection.execute_batch(match commit {
-            Commit::Durable => "PRAGMA synchronous = FULL",
-            Commit::Lazy => "PRAGMA synchronous = NORMAL",
+            Commit::Durable if log.is_none() => "PRAGMA synchronous = FULL",
+            Commit::Durable | Commit::Lazy => "PRAGMA synchronous = NORMAL",
             Commit::Disposable => "PRAGMA synchronous = OFF",
         })?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let result = change(&transaction)?;
         transaction.commit()?;
+        log.map(|log| log.sync_data()).transpose()?;
         Ok(result)
     }
+}
+
+/// SQLite holds no lock on this file, so closing it releases none.
+fn open_log(connection: &Connection) -> Option<fs_err::File> {
+    let path = connection.path().filter(|path| cfg!(unix) && !path.is_empty())?;
+    fs_err::File::open(format!("{path}-wal")).ok()
 }
 
 /// SQLite's own handler sleeps a whole millisecond at first, longer than most of our transactions.
