@@ -37,16 +37,21 @@ impl CommandRunner {
         let program = which::which(program).ok().with_context(|| {
             format!("cannot find the program `{program}`; give its full path, or put it on PATH")
         })?;
-        let anchored = |argument: &String| match argument.contains(['.', '/', '\\'])
-            && Path::new(argument).is_file()
-        {
-            true => std::path::absolute(argument).map_or_else(|_| argument.into(), Into::into),
-            false => argument.into(),
-        };
         Ok(Self {
             program: std::path::absolute(program)?,
-            arguments: arguments.iter().map(anchored).collect(),
+            arguments: arguments.iter().map(|argument| anchored(argument)).collect(),
         })
+    }
+}
+
+/// A bare word stays as it is, even if a file has that name: it may be a subcommand.
+fn anchored(argument: &str) -> OsString {
+    let value_at = argument.find('=').filter(|_| argument.starts_with('-')).map_or(0, |at| at + 1);
+    let (option, value) = argument.split_at(value_at);
+    let names_file = value.contains(['.', '/', '\\']) && Path::new(value).is_file();
+    match std::path::absolute(value) {
+        Ok(path) if names_file => [option.as_ref(), path.as_os_str()].into_iter().collect(),
+        _ => argument.into(),
     }
 }
 
@@ -72,36 +77,39 @@ pub fn quote(path: &Path) -> String {
 #[async_trait]
 impl Runner for CommandRunner {
     async fn run(&self, job: &Job) -> Result<Outcome> {
-        let mut log = fs_err::OpenOptions::new().create(true).append(true).open(&job.log)?;
+        let log = fs_err::OpenOptions::new().create(true).append(true).open(&job.log)?;
         let mut command = tokio::process::Command::new(&self.program);
         command.args(&self.arguments).current_dir(job.workspace.dir());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
             .env("KBMAIL_TASK", &job.task)
+            .env("KBMAIL_HOME", &job.home)
+            .env(OUT_VARIABLE, job.workspace.out())
             .env(HOPS_VARIABLE, job.hops.to_string())
             .env("PYTHONUTF8", "1");
         for variable in CREDENTIAL_VARIABLES.as_flattened() {
             command.env_remove(variable);
         }
-        let (mut tree, (mut stdin, stdout, stderr)) =
-            match Tree::spawn(command, (OUT_VARIABLE, &job.workspace.out())) {
-                Ok(spawned) => spawned,
-                Err(error) => {
-                    return Ok(Outcome::Failure(format!("the agent could not be started: {error}")));
-                }
-            };
+        let (mut tree, (mut stdin, stdout, stderr)) = match Tree::spawn(command) {
+            Ok(spawned) => spawned,
+            Err(error) => {
+                return Ok(Outcome::Failure(format!("the agent could not be started: {error}")));
+            }
+        };
 
         let mut output = Vec::new();
         let exit = {
             // An agent need not read its brief, and the pipe closes either way.
             let feed = async move { _ = stdin.write_all(job.brief.as_bytes()).await };
             let collect = drain(stdout, |chunk| {
+                // Logged as it comes, since a run that is stopped gets no further.
+                _ = (&log).write_all(chunk);
                 output.extend(chunk);
                 output.len() <= OUTPUT_LIMIT
             });
             let mut room = LOG_LIMIT;
             let keep_log = drain(stderr, |chunk| {
-                _ = log.write_all(&chunk[..chunk.len().min(room)]);
+                _ = (&log).write_all(&chunk[..chunk.len().min(room)]);
                 room = room.saturating_sub(chunk.len());
                 true
             });
@@ -128,7 +136,6 @@ impl Runner for CommandRunner {
                 },
             }
         };
-        _ = log.write_all(b"\n[stdout]\n").and_then(|()| log.write_all(&output));
 
         Ok(match exit.filter(|_| output.len() <= OUTPUT_LIMIT) {
             None => Outcome::Failure(

@@ -20,6 +20,8 @@ pub struct Job {
     pub task: String,
     pub brief: String,
     pub workspace: Workspace,
+    /// The home from which a `kbmail send` made during the run goes out.
+    pub home: PathBuf,
     /// Every attempt adds to it.
     pub log: PathBuf,
     /// The hop count of any task that this one sends.

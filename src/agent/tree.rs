@@ -1,7 +1,6 @@
 //! A process with all that it starts. Dropping the tree ends them, and so does the worker's death.
 
 use std::io;
-use std::path::Path;
 use std::process::ExitStatus;
 
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
@@ -9,9 +8,6 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 pub use platform::Tree;
 
 pub type Pipes = (ChildStdin, ChildStdout, ChildStderr);
-
-/// An environment variable, and a value that no other run's processes have.
-pub type Mark<'a> = (&'a str, &'a Path);
 
 fn pipes(
     stdin: Option<ChildStdin>,
@@ -25,7 +21,6 @@ fn pipes(
 
 #[cfg(unix)]
 mod platform {
-    use std::os::unix::ffi::OsStrExt;
     use std::process::Stdio;
 
     use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -33,31 +28,44 @@ mod platform {
 
     use super::*;
 
+    /// Has a value for each run. Agents give their shell commands a session of their own, and
+    /// where there is a `/proc`, those are found by the mark that they inherited.
+    const MARK: &str = "KBMAIL_RUN";
+
+    /// Does what dropping the tree would, once its stdin closes, as it does if we are killed.
+    const GUARD: &str = r#"
+        trap '' HUP INT TERM
+        read line
+        for pass in 1 2; do
+            for found in $(grep -lszxF "$1" /proc/[0-9]*/environ); do
+                found=${found#/proc/}
+                kill -s KILL "${found%/*}"
+            done
+        done
+        kill -s KILL 0"#;
+
     pub struct Tree {
         child: Child,
-        /// Leads the process group, and ends it when its stdin closes, as it does if we are killed.
+        /// Leads the process group.
         guard: Child,
-        mark: Vec<u8>,
+        mark: String,
     }
 
     impl Tree {
-        pub fn spawn(mut command: Command, (variable, value): Mark) -> io::Result<(Self, Pipes)> {
-            let mark = [variable.as_bytes(), b"=", value.as_os_str().as_bytes()].concat();
-            // A worker that was killed could not end those that had left their group.
-            end_strays(&mark);
+        pub fn spawn(mut command: Command) -> io::Result<(Self, Pipes)> {
+            let run = hex::encode(crate::home::random::<12>().map_err(io::Error::other)?);
+            let mark = format!("{MARK}={run}");
             let mut guard = Command::new("/bin/sh");
             guard
-                .args(["-c", "trap '' HUP INT TERM; read line; kill -s KILL 0"])
+                .args(["-c", GUARD, "guard", &mark])
                 .env_clear()
+                .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
                 .process_group(0);
             let guard =
                 guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
             let group = guard.id().ok_or_else(|| io::Error::other("/bin/sh ended at once"))?;
-            let mut child = command
-                .env(variable, value)
-                .process_group(group as i32)
-                .kill_on_drop(true)
-                .spawn()?;
+            let mut child =
+                command.env(MARK, run).process_group(group as i32).kill_on_drop(true).spawn()?;
             let pipes = pipes(child.stdin.take(), child.stdout.take(), child.stderr.take())?;
             Ok((Self { child, guard, mark }, pipes))
         }
@@ -73,13 +81,14 @@ mod platform {
             if let Some(group) = self.guard.id().and_then(|id| Pid::from_raw(id as i32)) {
                 _ = kill_process_group(group, Signal::KILL);
             }
-            end_strays(&self.mark);
+            // A stray may start another while we look.
+            _ = (0..4).all(|_| end_strays(self.mark.as_bytes()));
         }
     }
 
-    /// Agents give their shell commands a session of their own. Where there is a `/proc`, those
-    /// are found by the mark that they inherited.
-    fn end_strays(mark: &[u8]) {
+    /// Says whether there were any.
+    fn end_strays(mark: &[u8]) -> bool {
+        let mut found = false;
         for process in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
             let Some(pid) =
                 process.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
@@ -87,12 +96,11 @@ mod platform {
                 continue;
             };
             let environment = std::fs::read(process.path().join("environ")).unwrap_or_default();
-            if pid != rustix::process::getpid()
-                && environment.split(|&byte| byte == 0).any(|entry| entry == mark)
-            {
-                _ = kill_process(pid, Signal::KILL);
+            if environment.split(|&byte| byte == 0).any(|entry| entry == mark) {
+                found |= kill_process(pid, Signal::KILL).is_ok();
             }
         }
+        found
     }
 }
 
@@ -108,8 +116,7 @@ mod platform {
     pub struct Tree(Box<dyn ChildWrapper>);
 
     impl Tree {
-        pub fn spawn(mut command: Command, (variable, value): Mark) -> io::Result<(Self, Pipes)> {
-            command.env(variable, value);
+        pub fn spawn(command: Command) -> io::Result<(Self, Pipes)> {
             let mut command = CommandWrap::from(command);
             let mut child = command
                 .wrap(CreationFlags(CREATE_NO_WINDOW))

@@ -6,29 +6,37 @@ use anyhow::Result;
 
 use super::args::Run;
 use crate::agent::{CommandRunner, Runner};
-use crate::mailbox::Mailbox;
+use crate::mailbox::{Environment, Mailbox};
 use crate::worker::Worker;
 
-pub async fn run(mailbox: Arc<Mailbox>, args: Run) -> Result<()> {
-    let stop = stop_signal()?;
+pub async fn run(mut mailbox: Arc<Mailbox>, args: Run) -> Result<()> {
+    let mut stop = std::pin::pin!(stop_signal()?);
     let command = args.exec.or_else(|| mailbox.view().config.worker.exec.clone());
     let runner = command.as_deref().map(CommandRunner::new).transpose()?;
-    let mut worker =
-        Worker::new(mailbox.clone(), runner.map(|runner| Arc::new(runner) as Arc<dyn Runner>))
-            .await?;
-    let _listening = (!args.once).then(|| mailbox.home().worker_bell().listen(worker.waker()));
-    match command {
-        Some(_) => tracing::info!("{} is taking tasks", mailbox.me()),
-        None => tracing::info!("{} is syncing only; give --exec to have tasks run", mailbox.me()),
-    }
-    let outcome = tokio::select! {
-        outcome = async { if args.once { worker.run_once().await } else { worker.run().await } } => outcome,
-        () = stop => {
-            tracing::info!("stopping");
-            Ok(())
+    let runner = runner.map(|runner| Arc::new(runner) as Arc<dyn Runner>);
+    loop {
+        let (home, me) = (mailbox.home().clone(), mailbox.me().clone());
+        let mut worker = Worker::new(mailbox, runner.clone()).await?;
+        let _listening = (!args.once).then(|| home.worker_bell().listen(worker.waker()));
+        match runner {
+            Some(_) => tracing::info!("{me} is taking tasks"),
+            None => tracing::info!("{me} is syncing only; give --exec to have tasks run"),
         }
-    };
-    outcome.and(worker.stop().await)
+        let work = async { if args.once { worker.run_once().await } else { worker.run().await } };
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            () = &mut stop => {
+                tracing::info!("stopping");
+                return worker.stop().await;
+            }
+        };
+        if args.once || !worker.is_displaced() {
+            return outcome.and(worker.stop().await);
+        }
+        tracing::warn!("files were removed from {}; starting afresh", home.dir().display());
+        _ = worker.stop().await;
+        mailbox = Arc::new(Mailbox::open(&home, &Environment::real())?);
+    }
 }
 
 /// Listens from now on, and resolves when the user or the system asks us to stop.

@@ -15,6 +15,8 @@ pub use config::{Config, MailboxConfig, WorkerConfig};
 
 use crate::protocol::{SecretKey, decode};
 
+pub type Identity = [Option<u64>; 3];
+
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
 
@@ -61,6 +63,20 @@ impl Home {
 
     pub fn upload_lock(&self) -> PathBuf {
         self.0.join("upload.lock")
+    }
+
+    /// Changes when a file that a worker keeps open is removed or replaced.
+    #[cfg(unix)]
+    pub fn identity(&self) -> Identity {
+        let inode =
+            |path: PathBuf| Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().ok()?));
+        [self.index_path(), self.journal_path(), self.worker_lock()].map(inode)
+    }
+
+    /// Windows lets nobody remove a database that is open.
+    #[cfg(windows)]
+    pub fn identity(&self) -> Identity {
+        Identity::default()
     }
 
     /// Attachments that cost quota to fetch, by hash.

@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout};
 use self::round::{End, Round};
 use crate::agent::Runner;
 use crate::board::{Due, Task};
+use crate::home::Identity;
 use crate::lock::Lock;
 use crate::mailbox::{Content, Effort, Follower, Mailbox};
 use crate::protocol::Status;
@@ -36,6 +37,7 @@ pub struct Worker {
     /// Tasks that could not start: when to try again, and how often that has happened.
     deferred: HashMap<Key, (Instant, u32)>,
     config_trouble: Option<String>,
+    home_identity: Identity,
     _only_worker: Lock,
 }
 
@@ -53,6 +55,7 @@ impl Worker {
         let wake = Arc::new(Notify::new());
         Ok(Self {
             follower: Follower::new(mailbox.clone(), wake.clone()),
+            home_identity: home.identity(),
             mailbox,
             runner,
             wake,
@@ -69,9 +72,15 @@ impl Worker {
         self.wake.clone()
     }
 
-    /// Works until dropped, or until the home's own files fail it.
+    /// Whether its index or journal was removed under it. Commands then use new ones, which this
+    /// worker cannot see, so another has to take its place.
+    pub fn is_displaced(&self) -> bool {
+        self.mailbox.home().identity() != self.home_identity
+    }
+
+    /// Works until dropped or displaced, or until the home's own files fail it.
     pub async fn run(&mut self) -> Result<()> {
-        loop {
+        while !self.is_displaced() {
             self.follow_config();
             let mut pause = self.follower.step().await?;
             if self.follower.has_read_store() {
@@ -82,6 +91,7 @@ impl Worker {
             pause = pause.min(retry.map_or(pause, |at| at - Instant::now()));
             self.rest(pause).await?;
         }
+        Ok(())
     }
 
     /// Does all that is due, and returns.

@@ -80,6 +80,7 @@ impl Round {
             task: task.id.to_string(),
             brief: brief.text,
             workspace,
+            home: mailbox.home().dir().to_owned(),
             log: mailbox.home().logs_dir().join(self.log_name()),
             hops: self.terms().map_or(0, |terms| terms.hops) + 1,
         };
@@ -125,6 +126,10 @@ impl Round {
             .and_then(|parts| self.report(Status::Done, Content { text: text.clone(), parts }));
         // Never run the agent again because its files could not be posted.
         with_files.or_else(|error| {
+            // The report is in the outbox, and only a step after that failed.
+            if self.mailbox.progress(&self.task)? == Progress::Finished {
+                return Err(error);
+            }
             let notice = format!("The agent finished, but its files could not be sent: {error:#}. They are in its workspace on {}'s machine.", self.mailbox.me());
             self.report(Status::Failed, Content::text(format!("{notice}\n\n{text}")))
         })

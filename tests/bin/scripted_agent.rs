@@ -21,6 +21,7 @@ fn main() -> io::Result<()> {
             "echo" => print!("{}", brief()?),
             "print" => io::stdout().write_all(&fs::read(argument())?)?,
             "env" => env::vars().for_each(|(name, value)| println!("{name}={value}")),
+            "arguments" => steps.by_ref().for_each(|argument| println!("{argument}")),
             "exit" => process::exit(argument().parse().unwrap()),
             "count" => runs = append(Path::new(&argument()))?,
             "fail-first" if runs <= argument().parse().unwrap() => process::exit(3),

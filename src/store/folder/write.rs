@@ -47,7 +47,9 @@ impl FolderStore {
             let parent = self.make_shelf(&parent)?;
             read::refuse_link(&path, shelf)?;
             if !path.is_dir() {
-                fs_err::create_dir_all(&path)?;
+                // Never its parents, which would put a mailbox on a share's bare mount point.
+                fs_err::create_dir(&path)
+                    .or_else(|error| path.is_dir().then_some(()).ok_or(error))?;
                 sync_dir(&parent);
             }
         }
