@@ -1,5 +1,8 @@
 //! The integration tests, linked as one binary.
 
+mod conformance;
 mod emulator;
 mod handoff;
+mod recovery;
 mod support;
+mod worker;

@@ -5,6 +5,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use kbmail::clock::Clock;
+use kbmail::mailbox::Environment;
+use kbmail::store::ima::{Access, Credentials};
 use serde_json::Value;
 
 use super::eventually;
@@ -150,6 +153,26 @@ impl Machine {
         };
         eventually("the worker starts", || worker.log().contains(&format!("{} is ", self.name)));
         worker
+    }
+
+    /// What this machine's variables amount to, for a test that calls the library.
+    pub fn environment(&self, clock: Clock) -> Environment {
+        let variable = |wanted: &str| {
+            self.variables.iter().rfind(|(name, _)| name == wanted).unwrap().1.clone().unwrap()
+        };
+        let ima = Access {
+            address: variable("IMA_BASE_URL"),
+            upload_address: Some(variable("IMA_COS_URL")),
+            pace: std::time::Duration::ZERO,
+            credentials: vec![Credentials {
+                client_id: variable("IMA_CLIENT_ID"),
+                api_key: variable("IMA_API_KEY"),
+                source: "the test".to_owned(),
+            }],
+            credential_dir: None,
+            ..Access::from_environment()
+        };
+        Environment { clock, ima }
     }
 
     /// Sets a key such as `worker.attempts` to a TOML value.
