@@ -24,7 +24,7 @@ fn set_offline(world: &World, offline: bool) {
     if world.is_ima() {
         return world.emulator().configure(|options| options.offline = offline);
     }
-    let (here, away) = (world.dir(), world.path("unmounted"));
+    let (here, away) = (world.dir().join("shared"), world.path("unmounted"));
     let (from, to) = if offline { (here, away) } else { (away, here) };
     // Windows renames no folder while a file in it is being read.
     eventually("the folder is renamed", || fs::rename(&from, &to).is_ok());
@@ -215,8 +215,7 @@ fn a_bare_mount_point_is_an_error_and_stays_bare() {
     let worker = daji.start(&[]);
     assert!(daji.fails(&["list"]).contains("mounted"));
     worker.kill();
-    // Neither would go if anything had been written.
-    [top, world.dir()].iter().for_each(|dir| fs::remove_dir(dir).unwrap());
+    fs::remove_dir(top).expect("nothing was written there");
 
     set_offline(&world, false);
     daji.lose(|name| name.starts_with("index.db"));
