@@ -100,7 +100,7 @@ impl World {
     /// Adds a file as a person would, by a path such as `shared/handoffs/x.md`.
     pub fn put(&self, path: &str, bytes: impl AsRef<[u8]>) {
         match &self.ima {
-            Some((emulator, _)) => _ = emulator.put_file(path, bytes.as_ref()),
+            Some((emulator, _)) => emulator.put_file(path, bytes.as_ref()),
             None => {
                 let path = self.dir().join(path);
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
