@@ -69,13 +69,26 @@ impl Task {
             return !self.has_signed(name) && (mine_to_do || self.opener == *me || !taken);
         }
         let current = self.handoff().is_some_and(|handoff| name.round >= handoff.file.name.round);
+        // Our hand-written handoff is held here until the assignee's answer vouches for it.
+        let may_vouch = self.opener == *me
+            && self.entries.iter().any(|other| {
+                other.is_held()
+                    && other.status().is_handoff()
+                    && other.file.name.round == name.round
+            });
         match name.status {
+            status if status.is_report() && may_vouch => true,
             Status::Running => mine_to_do && current && self.receipt().is_none(),
             // A second file under a report's name may be the real answer to a round that was tied.
             status if status.is_report() && current => {
                 self.is_open() && (mine_to_do || self.opener == *me)
             }
-            _ => mine_to_do && !self.has_signed(name),
+            _ => {
+                // Junk in our own name would otherwise show our open task as closed for good.
+                let is_suspect =
+                    self.is_open() && name.sender == *me && entry.file.arrival == Arrival::Fresh;
+                (mine_to_do || (is_suspect && name.status.is_closing())) && !self.has_signed(name)
+            }
         }
     }
 

@@ -112,8 +112,9 @@ impl Judge {
         // Of two in one round, the opener's wins, then a signed one, then one that was answered.
         handoffs.sort_by_key(|&at| {
             let file = self.file(at);
-            let answered =
-                self.entries.iter().any(|other| other.counts() && other.file.re() == file.hash());
+            let answered = self.entries.iter().any(|other| {
+                other.counts() && !other.status().is_ruling() && other.file.re() == file.hash()
+            });
             (file.name.round, !self.by_opener(at), !file.is_signed(), !answered)
         });
         for at in handoffs {
@@ -131,6 +132,8 @@ impl Judge {
                 self.entries[at].standing = Standing::Late;
             } else if self.by_opener(at) || reruns_last {
                 self.chain.push(at);
+            } else if entry.is_rerun() && self.standing_of_cited(at) == Some(Standing::Late) {
+                self.entries[at].standing = Standing::Late;
             } else {
                 self.entries[at].standing = Standing::Stray;
             }
@@ -152,7 +155,7 @@ impl Judge {
 
     /// Ties receipts and reports to their handoffs, and gives the last round's report.
     fn match_replies(&mut self, closings: &[usize]) -> Option<usize> {
-        let cancelled = closings.iter().any(|&at| self.file(at).name.status == Status::Cancelled);
+        let cancel = closings.iter().find(|&&at| self.file(at).name.status == Status::Cancelled);
         let mut replies = self.admitted(Status::is_reply);
         replies.sort_by_key(|&at| (!self.file(at).is_signed(), self.file(at).name.status));
         let mut reports = vec![None; self.chain.len()];
@@ -165,9 +168,11 @@ impl Judge {
                 continue;
             }
             let overtaken = match self.chain.get(link + 1).map(|&next| self.file(next).re()) {
-                // The next handoff cites the report if its writer had seen one.
+                // The next handoff, or the cancellation, cites the report if its writer had seen one.
                 Some(cited) => cited.is_some() && cited == self.file(self.chain[link]).hash(),
-                None => cancelled,
+                None => {
+                    cancel.is_some_and(|&cancel| self.file(cancel).re() != self.file(at).hash())
+                }
             };
             if overtaken || reports[link].is_some() {
                 self.entries[at].standing = Standing::Late;
@@ -192,11 +197,13 @@ impl Judge {
         })
     }
 
+    fn standing_of_cited(&self, at: usize) -> Option<Standing> {
+        let cited = Some(self.file(at).re()?);
+        self.entries.iter().find(|entry| entry.file.hash() == cited).map(|entry| entry.standing)
+    }
+
     fn standing_without_a_round(&self, reply: usize) -> Standing {
-        let cited = self.file(reply).re();
-        let handoff =
-            self.entries.iter().find(|entry| cited.is_some() && entry.file.hash() == cited);
-        match handoff.map(|handoff| handoff.standing) {
+        match self.standing_of_cited(reply) {
             Some(Standing::Denied) => Standing::Counts,
             Some(Standing::Late) => Standing::Late,
             _ => Standing::Stray,

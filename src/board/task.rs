@@ -61,7 +61,7 @@ pub struct Task {
 }
 
 impl Task {
-    /// `None` where nothing but forgeries and rulings speak of the task.
+    /// `None` without files.
     pub(super) fn new(
         opener: AgentName,
         entries: Vec<Entry>,
@@ -199,11 +199,21 @@ impl Task {
         self.handoffs().rev().take_while(|handoff| handoff.is_rerun()).count()
     }
 
-    /// The number for the next handoff: above every file that counts or is history.
+    /// Whether this file turns down a held one, and so is no part of any round.
+    pub fn is_refusal(&self, entry: &Entry) -> bool {
+        let is_refused = |other: &Entry| {
+            other.standing == Standing::Denied && other.file.hash() == entry.file.re()
+        };
+        self.entries.iter().any(is_refused)
+    }
+
+    /// The number for the next handoff: above every file that counts or is history. A refusal has
+    /// the number that a stranger chose, which must not use up the task's rounds.
     pub fn next_round(&self) -> Option<Round> {
         let counted = self.entries.iter().filter(|entry| {
             matches!(entry.standing, Standing::Counts | Standing::History)
                 && !entry.status().is_ruling()
+                && !self.is_refusal(entry)
         });
         counted.map(|entry| entry.file.name.round).max()?.next()
     }

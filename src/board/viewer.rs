@@ -41,6 +41,14 @@ impl Viewer {
         }
     }
 
+    /// Whether two spellings are one agent's on any card. That grants nothing, so it needs no
+    /// trust, and a file that is read before `trust` is judged as one that is read after.
+    pub fn is_same_agent(&self, one: &AgentName, other: &AgentName) -> bool {
+        let bears =
+            |card: &Card, name: &AgentName| card.name == *name || card.aliases.contains(name);
+        self.cards.iter().any(|card| bears(card, one) && bears(card, other))
+    }
+
     /// Whom mail from `sender` is for when it does not say: the other agent, or itself if alone.
     pub fn only_other(&self, sender: &AgentName) -> Option<AgentName> {
         let mut others = self.agents();

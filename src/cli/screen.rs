@@ -21,7 +21,9 @@ impl Screen {
             return self.say(&text());
         }
         let json = serde_json::to_string(value)?;
-        print(&replace_unsafe(&json, |c| format!("\\u{:04x}", c as u32)))
+        print(&replace_unsafe(&json, |c| {
+            c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+        }))
     }
 
     /// Prints part of a result that only people need.
@@ -110,11 +112,12 @@ fn inert(text: &str) -> Cow<'_, str> {
     replace_unsafe(text, |c| c.escape_default().to_string())
 }
 
-/// Control characters, and the marks that reverse the direction of text.
+/// Control characters, the marks that reverse the direction of text, and the tag characters, which
+/// spell words that a model reads and the owner who approves them cannot see.
 fn replace_unsafe(text: &str, escape: fn(char) -> String) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
         (c.is_control() && !matches!(c, '\n' | '\t'))
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
     };
     if !text.contains(is_unsafe) {
         return text.into();

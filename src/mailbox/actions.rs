@@ -18,7 +18,7 @@ pub enum Ruling {
 impl Mailbox {
     /// Without a status, the assignee of an open round says done, and the opener follows up.
     pub fn reply(&self, task: &Task, status: Option<Status>, content: Content) -> Result<Sent> {
-        let is_assignee = task.assignee() == Some(&self.me);
+        let is_assignee = task.shown_assignee() == Some(&self.me);
         let default = if is_assignee && (task.is_open() || task.opener != self.me) {
             Status::Done
         } else {
@@ -63,13 +63,14 @@ impl Mailbox {
 
     pub fn cancel(&self, task: &Task) -> Result<Sent> {
         let draft = self.closing(task, Status::Cancelled, "cancel", "Cancelled.".into())?;
+        // A handoff that is still held elsewhere is not open here, and can be withdrawn too.
         ensure!(
-            task.is_open() || task.status == Status::Blocked,
+            task.is_open() || matches!(task.status, Status::Pending | Status::Blocked),
             "{} is {} already, so there is nothing to cancel",
             task.id,
             task.status
         );
-        self.queue(draft)
+        self.queue(Draft { re: task.report().and_then(|report| report.file.hash()), ..draft })
     }
 
     /// Queues the record. [`Mailbox::file_away`] moves the task's files.
@@ -144,6 +145,14 @@ impl Mailbox {
     /// Records the owner's decision on exactly these bytes.
     pub fn rule(&self, task: &Task, held: &Entry, ruling: Ruling) -> Result<Sent> {
         let file = &held.file;
+        if ruling == Ruling::Approve && file.name.status.is_handoff() {
+            ensure!(
+                task.handoff().is_none_or(|current| current.file.name.round < file.name.round),
+                "{} could never run, since another handoff has opened round {}; save it under a higher round, or `kbmail deny` it",
+                file.name,
+                task.round
+            );
+        }
         let (status, words) = match ruling {
             Ruling::Approve => (Status::Approved, "approved"),
             // A report, so that the sender hears of it.
@@ -169,8 +178,10 @@ impl Mailbox {
         let handoff = self.decided(task)?;
         let round =
             task.next_round().context("this task has had its 999 rounds; send a new one")?;
-        let to =
-            handoff.to.clone().context("this task names no agent; send a new one with --to")?;
+        let to = task
+            .shown_assignee()
+            .cloned()
+            .context("this task names no agent; send a new one with --to")?;
         let terms = handoff.file.message();
         Ok(Draft {
             re: task.report().unwrap_or(handoff).file.hash(),
@@ -196,7 +207,9 @@ impl Mailbox {
         self.as_opener(task, verb)?;
         ensure!(!task.archived, "{} is archived already", task.id);
         let to = task.shown_assignee().unwrap_or(&self.me).clone();
-        Ok(Draft::new(self.name(task, task.round, status), to, body))
+        // Not `task.round`, which an unread name can raise.
+        let round = task.handoff().map_or(task.round, |handoff| handoff.file.name.round);
+        Ok(Draft::new(self.name(task, round, status), to, body))
     }
 
     fn as_opener(&self, task: &Task, verb: &str) -> Result<()> {

@@ -57,9 +57,11 @@ pub fn check(file_name: &str, bytes: Result<Vec<u8>, Invalid>, viewer: Option<&V
 
 fn parse(name: &FileName, text: &str, viewer: Option<&Viewer>) -> Result<Message, Vec<Invalid>> {
     let message = Message::parse(name, text)?;
-    let resolve =
-        |name: &AgentName| viewer.map_or_else(|| name.clone(), |viewer| viewer.resolve(name));
-    message.check_sender(name, resolve).map_err(|cause| vec![cause])?;
+    message
+        .check_sender(name, |one, other| {
+            viewer.is_some_and(|viewer| viewer.is_same_agent(one, other))
+        })
+        .map_err(|cause| vec![cause])?;
     Ok(message)
 }
 

@@ -12,7 +12,8 @@ use super::outbox::Waiting;
 use super::scout::{ProbeReport, Scout};
 use super::{Mailbox, Summary};
 use crate::board::{Entry, Hold, Standing, Task, Viewer};
-use crate::protocol::{AgentName, Status};
+use crate::database::Statements;
+use crate::protocol::{AgentName, Card, Status};
 use crate::store::Backend;
 use crate::store::ima::{Quota, Usage};
 
@@ -188,11 +189,16 @@ impl Mailbox {
                     .to_owned()
             }
             (None, ..) => "it names no agent; add a `to:` line to its header".to_owned(),
+            (Some(to), ..)
+                if !self.view().viewer.agents().iter().any(|name| name.as_str() == to) =>
+            {
+                misaddressed(to)
+            }
+            _ if is_ours && summary.note.is_some() => summary.note.clone().unwrap_or_default(),
             _ if is_ours && !worker => {
                 "no worker is running here; start `kbmail run`, or answer with `kbmail reply`"
                     .to_owned()
             }
-            _ if is_ours && summary.note.is_some() => summary.note.clone().unwrap_or_default(),
             _ if is_ours && !is_running => {
                 "it waits for a free runner here, or for `kbmail reply`".to_owned()
             }
@@ -227,16 +233,21 @@ impl Mailbox {
                 if entry.is_held() { &mut held } else { &mut problems }.extend(problem);
             }
         }
-        let viewer = &self.view().viewer;
-        let ours = self.key.public();
-        for card in viewer.cards.iter().filter(|card| card.name == self.me && card.key != ours) {
-            let cause = "another key has a card under this agent's name; if that was not an earlier home of yours, tell the others not to trust it";
-            problems.push(Problem {
-                file: format!("agents/{}", card.file_name()),
-                cause: cause.to_owned(),
-            });
-        }
+        problems.extend(card_clashes(&self.view().viewer));
+        problems.extend(self.id_clashes()?);
         Ok((held, problems))
+    }
+
+    fn id_clashes(&self) -> Result<Vec<Problem>> {
+        let sql = "SELECT min(id), group_concat(opener, ' and ' ORDER BY opener) FROM tasks
+            WHERE listed AND NOT history AND NOT archived GROUP BY task HAVING count(*) > 1";
+        self.index.read().rows(sql, [], |row| {
+            let openers: String = row.get(1)?;
+            let cause = format!(
+                "{openers} each opened a task with this id; all are kept, and commands take them as TASK@OPENER"
+            );
+            Ok(Problem { file: row.get(0)?, cause })
+        })
     }
 
     /// Why a file does not count, and what to do about it.
@@ -262,6 +273,9 @@ impl Mailbox {
 pub(super) fn explain(entry: &Entry, task: &dyn Fn() -> String, viewer: &Viewer) -> Option<String> {
     let sender = &entry.file.name.sender;
     let decision = || match &entry.to {
+        Some(to) if entry.status().is_handoff() && !viewer.agents().contains(&to) => {
+            misaddressed(to.as_str())
+        }
         Some(to) if entry.status().is_handoff() && *to != viewer.me => {
             format!("it waits for approval on {to}'s machine")
         }
@@ -281,6 +295,27 @@ pub(super) fn explain(entry: &Entry, task: &dyn Fn() -> String, viewer: &Viewer)
             "it counts for nothing: what it answers has not arrived or does not count, or {sender} has no say in this task"
         ),
         _ => return None,
+    })
+}
+
+fn misaddressed(to: &str) -> String {
+    format!("it is for `{to}`, who is no known agent here; correct its `to:` line")
+}
+
+fn card_clashes(viewer: &Viewer) -> impl Iterator<Item = Problem> {
+    viewer.cards.iter().filter_map(|card| {
+        let Card { name, letter, .. } = card;
+        let is_contested = viewer.trusted.contains_key(name)
+            || viewer.cards.iter().any(|other| other.name == *name && other.key != card.key);
+        let cause = if viewer.trusts(card) || !is_contested {
+            let other = viewer.cards.iter().find(|other| other.letter == *letter && other.name < *name)?;
+            format!("{} and {name} both have the letter {letter}; their task ids get a random ending, which keeps them apart", other.name)
+        } else if *name == viewer.me {
+            "another key has a card under this agent's name; if that was not an earlier home of yours, tell the others not to trust it".to_owned()
+        } else {
+            format!("more than one key claims to be {name}, and this one is not trusted; compare fingerprints with `kbmail status` on its machine")
+        };
+        Some(Problem { file: format!("agents/{}", card.file_name()), cause })
     })
 }
 

@@ -49,7 +49,8 @@ impl FromStr for TaskId {
     fn from_str(id: &str) -> Result<Self, Invalid> {
         check_portable(id, Self::MAX_BYTES)
             .map_err(|cause| invalid!("the task id `{id}` {cause}; choose another"))?;
-        if id.starts_with(['.', '~']) || id.to_lowercase().contains(ATTACHMENT_MARK) {
+        // In a file's name, a hyphen follows the id.
+        if id.starts_with(['.', '~']) || (id.to_lowercase() + "-").contains(ATTACHMENT_MARK) {
             return Err(invalid!(
                 "the task id `{id}` looks like a temporary file or an attachment; choose another"
             ));

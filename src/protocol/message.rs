@@ -86,14 +86,14 @@ impl Message {
         })
     }
 
-    /// Checks `from` against the name's sender, once `resolve` has turned aliases into names.
+    /// Checks `from` against the name's sender. Either may be an alias.
     pub fn check_sender(
         &self,
         name: &FileName,
-        resolve: impl Fn(&AgentName) -> AgentName,
+        is_same_agent: impl Fn(&AgentName, &AgentName) -> bool,
     ) -> Result<(), Invalid> {
         match &self.from {
-            Some(from) if resolve(from) != resolve(&name.sender) => {
+            Some(from) if *from != name.sender && !is_same_agent(from, &name.sender) => {
                 Err(disagreement("from", from, &name.sender))
             }
             _ => Ok(()),
@@ -113,7 +113,9 @@ impl Message {
 
 /// A body's first line, without its heading marks, at a length that suits a table.
 pub fn title_of(body: &str) -> &str {
-    // A document that was sent whole may have a header of its own.
+    // A document that was sent whole may have a code fence and a header of its own.
+    let fenced = body.trim_start().strip_prefix("```").and_then(|rest| rest.split_once('\n'));
+    let body = fenced.map_or(body, |(_, inside)| inside);
     let body = Header::split(body).map_or(body, |(_, rest)| rest);
     let line = body.trim_start().lines().next().unwrap_or_default();
     let heading = line.trim_start_matches('#');

@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn ids_follow_the_rules_of_windows_everywhere() {
-        for id in ["", "a:b", "CON", "nul.x", "com1", "a.", "../a", r"a\b", "a\x1b"] {
+        for id in ["", "a:b", "CON", "nul.x", "com1", "a.", "../a", r"a\b", "a\x1b", "a.att"] {
             assert!(id.parse::<TaskId>().is_err(), "{id:?}");
         }
         for id in ["console", "周报 第3期", "v1.2-fix"] {
