@@ -17,6 +17,11 @@ impl Entry {
         self.standing == Standing::Counts
     }
 
+    /// Whether it is a hand-written handoff for a round that another had opened.
+    pub fn is_afterthought(&self) -> bool {
+        self.standing == Standing::Late && self.status().is_handoff() && !self.file.is_signed()
+    }
+
     /// Whether nothing speaks against it.
     pub fn is_genuine(&self) -> bool {
         matches!(

@@ -85,6 +85,20 @@ pub enum Command {
     DemoAgent,
 }
 
+impl Command {
+    /// Whether running it twice could send something twice.
+    pub fn publishes(&self) -> bool {
+        matches!(
+            self,
+            Self::Send(_)
+                | Self::Reply(_)
+                | Self::Approve { .. }
+                | Self::Deny { .. }
+                | Self::Retry { .. }
+        )
+    }
+}
+
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("location").required(true))]
 pub struct Init {

@@ -89,7 +89,7 @@ fn describe(state: &State) -> String {
         "Held",
         files(&state.held).into_iter().chain(state.advice.map(str::to_owned)).collect(),
     );
-    section("Bad files, left where they are", files(&state.problems));
+    section("Problems", files(&state.problems));
     section(
         "Outbox",
         state

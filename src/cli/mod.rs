@@ -33,13 +33,12 @@ struct Reported;
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     start_log(matches!(cli.command, Command::Run(_)));
-    let home = cli.home.clone();
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(Into::into)
         .and_then(|runtime| {
-            let outcome = runtime.block_on(dispatch(cli));
+            let outcome = runtime.block_on(with_sound_index(cli));
             // A read from a dead share must not keep the process alive.
             runtime.shutdown_background();
             outcome
@@ -54,15 +53,24 @@ pub fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         Err(error) if error.is::<Reported>() => {}
-        Err(error) if is_corrupt(&error) => {
-            Home::locate(home.as_deref()).iter().for_each(mailbox::discard_index);
-            screen::note(&format!(
-                "error: {error:#}; run the command again, and the index is rebuilt. If this repeats, move the journal.db files out of the home"
-            ));
-        }
         Err(error) => screen::note(&format!("error: {error:#}")),
     }
     ExitCode::FAILURE
+}
+
+/// Discards an index that turns out to be damaged, and starts again where that repeats nothing.
+async fn with_sound_index(cli: Cli) -> Result<()> {
+    let (home, may_repeat) = (cli.home.clone(), !cli.command.publishes());
+    let outcome = dispatch(cli).await;
+    if !outcome.as_ref().is_err_and(is_corrupt) {
+        return outcome;
+    }
+    mailbox::discard_index(&Home::locate(home.as_deref())?);
+    let outcome = if may_repeat { dispatch(Cli::parse()).await } else { outcome };
+    outcome.map_err(|error| match is_corrupt(&error) {
+        true => error.context("a database in the home is damaged; `kbmail status` rebuilds the index, and if that fails too, move the journal.db files away"),
+        false => error,
+    })
 }
 
 /// A worker tells what it does and when. Other commands speak only of trouble.

@@ -28,10 +28,9 @@ pub struct Brief {
 /// closing mark that a sender's text could imitate.
 pub async fn brief(mailbox: &Mailbox, task: &Task, out: &Path) -> Result<Brief> {
     let is_said = |status: Status| status.is_handoff() || status.is_report();
-    let said = task
-        .entries
-        .iter()
-        .filter(|entry| entry.counts() && is_said(entry.status()) && !entry.again());
+    let said = task.entries.iter().filter(|entry| {
+        entry.counts() && is_said(entry.status()) && !entry.again() && !task.is_refusal(entry)
+    });
     let (mut rounds, mut parts) = (Vec::new(), Vec::<Part>::new());
     for entry in said {
         rounds.push((&entry.file.name, mailbox.whole_text(&entry.file).await?));

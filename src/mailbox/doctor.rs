@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use backon::{ConstantBuilder, Retryable};
 use serde::Serialize;
 
 use super::scout::{MAX_LAG, Probe, Scout};
@@ -156,7 +157,10 @@ impl Doctor<'_> {
                     )?
                 }
             };
-            download(mailbox, &located, &bytes).await
+            // A new file may be unreadable for a moment.
+            let pause =
+                ConstantBuilder::new().with_delay(store.access().pace * 15).with_max_times(1);
+            (|| download(mailbox, &located, &bytes)).retry(pause).await
         };
         self.check("download", downloaded.await)?;
         let quotas = (|| {

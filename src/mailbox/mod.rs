@@ -109,7 +109,7 @@ impl Mailbox {
         let store: Box<dyn Store> = match &place.dir {
             Some(dir) => Box::new(FolderStore::new(dir, Some(&place.id))),
             None => {
-                let account = ima_account(home, environment, &journal, config.ima.clone());
+                let account = ima_account(environment, &journal, config.ima.clone());
                 Box::new(ImaStore::new(
                     account,
                     &place.id,
@@ -178,7 +178,6 @@ impl Mailbox {
 }
 
 fn ima_account(
-    home: &Home,
     environment: &Environment,
     journal: &Journal,
     settings: ima::Settings,
@@ -188,7 +187,6 @@ fn ima_account(
         settings,
         clock: environment.clock,
         database: journal.database.clone(),
-        upload_lock: home.upload_lock(),
     }
 }
 

@@ -9,6 +9,7 @@ use super::scout::OwnUpload;
 use crate::board::Arrival;
 use crate::database::{Commit, Records, Statements};
 use crate::home::write_privately;
+use crate::lock::Lock;
 use crate::protocol::{Draft, FileName, Hash, Kind, Message, Status, TaskId, bundle, plain};
 use crate::store::{self, Area, Backend, PutMode, Shelf, ima};
 
@@ -108,13 +109,15 @@ impl Mailbox {
 
     /// Puts unsent messages back on the board, after a crash or the loss of the index.
     pub(super) fn restore_outbox(&self) -> Result<()> {
-        for item in self.items("queued")? {
-            if let Kind::Message(name) = Kind::of(&item.name)
-                && !self.index.has_text(&name.task.key(), &item.parcel)?
-                && let Some(bytes) = self.bytes_of(&item)?
-            {
-                self.index_own(&name, &String::from_utf8(bytes)?)?;
-            }
+        self.items("queued")?.iter().try_for_each(|item| self.restore(item))
+    }
+
+    fn restore(&self, item: &Item) -> Result<()> {
+        if let Kind::Message(name) = Kind::of(&item.name)
+            && !self.index.has_text(&name.task.key(), &item.parcel)?
+            && let Some(bytes) = self.bytes_of(item)?
+        {
+            self.index_own(&name, &String::from_utf8(bytes)?)?;
         }
         Ok(())
     }
@@ -145,6 +148,11 @@ impl Mailbox {
 
     /// Publishes what is queued, oldest first. One file's trouble holds back only its own message.
     pub async fn flush(&self) -> Result<()> {
+        // Two processes that upload one entry at once would make two files of it.
+        let is_shared =
+            matches!(self.store.backend(), Backend::Ima(_)) && !self.items("queued")?.is_empty();
+        let _turn =
+            if is_shared { Some(Lock::acquire(&self.home.upload_lock()).await?) } else { None };
         let mut stuck: Vec<(String, store::Error)> = Vec::new();
         let mut items = self.items("queued")?.into_iter();
         while let Some(item) = items.next() {
@@ -175,6 +183,7 @@ impl Mailbox {
     /// took is published again.
     pub async fn secure(&self) -> Result<()> {
         for item in self.items("visible")? {
+            self.restore(&item)?;
             let task = match Kind::of(&item.name) {
                 Kind::Message(name) | Kind::Attachment(name) => name.task.key(),
                 _ => String::new(),

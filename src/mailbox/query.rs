@@ -60,17 +60,24 @@ impl Mailbox {
     }
 
     async fn load(&self, typed: &str) -> Result<Task> {
-        match self.store.backend() {
-            Backend::Ima(store) => {
-                tolerate(Scout::load(self, store)?.load_task(&self.split(typed)?.0).await)?
-            }
+        self.load_bodies(&self.split(typed)?.0).await?;
+        let is_folder = matches!(self.store.backend(), Backend::Folder(_));
+        match self.find(typed) {
             // The worker may not have seen a file that was put there a moment ago.
-            Backend::Folder(_) if self.find(typed).is_err() && self.has_worker()? => {
-                tolerate(self.sync(Effort::Glance).await)?
+            Err(_) if is_folder && self.has_worker()? => {
+                tolerate(self.sync(Effort::Glance).await)?;
+                self.find(typed)
             }
-            Backend::Folder(_) => {}
+            found => found,
         }
-        self.find(typed)
+    }
+
+    /// A directory's files are all read as they are found.
+    pub(super) async fn load_bodies(&self, key: &str) -> Result<()> {
+        match self.store.backend() {
+            Backend::Ima(store) => tolerate(Scout::load(self, store)?.load_task(key).await),
+            Backend::Folder(_) => Ok(()),
+        }
     }
 
     /// Takes a task's id, `ID@OPENER` where two openers chose one id, or any of its files' names.

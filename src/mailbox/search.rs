@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::scout::Scout;
 use super::{Mailbox, Summary};
-use crate::protocol::{Kind, TaskId, decode};
+use crate::protocol::{Hash, Kind, TaskId, decode};
 use crate::store::{Backend, ima};
 
 /// A file of the knowledge base whose title matches.
@@ -24,22 +24,23 @@ impl Mailbox {
     pub async fn search(&self, query: &str, limit: Option<u32>) -> Result<Vec<Summary>> {
         let words: Vec<_> = query.split_whitespace().map(str::to_ascii_lowercase).collect();
         ensure!(!words.is_empty(), "there is nothing to search for; give a word or two");
-        if let Backend::Folder(_) = self.store.backend() {
-            self.load_long_texts().await?;
-        }
+        self.load_long_texts().await?;
         self.index.matching(&words, limit)
     }
 
+    /// On IMA, only those that cost no download.
     async fn load_long_texts(&self) -> Result<()> {
+        let is_free = |hash: Hash| {
+            matches!(self.store.backend(), Backend::Folder(_))
+                || self.home.cache_dir().join(hash.to_string()).exists()
+        };
         for key in self.index.lacking_long_texts()? {
-            for entry in self
-                .tasks_with(&key)?
-                .iter()
-                .flat_map(|task| &task.entries)
-                .filter(|entry| entry.is_genuine())
-            {
-                // Until its attachment arrives, a message is found by its opening.
-                _ = self.whole_text(&entry.file).await;
+            for entry in self.tasks_with(&key)?.iter().flat_map(|task| &task.entries) {
+                let long = entry.file.message().and_then(|message| message.full_text());
+                if entry.is_genuine() && long.is_some_and(|long| is_free(long.hash)) {
+                    // Until its attachment arrives, a message is found by its opening.
+                    _ = self.whole_text(&entry.file).await;
+                }
             }
         }
         Ok(())

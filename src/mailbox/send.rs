@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use rusqlite::Connection;
 
 use super::outbox::ATTACHMENT_LIMIT;
 use super::sync::tolerate;
 use super::{Effort, Mailbox, Sent};
+use crate::board::Task;
 use crate::database::Records;
 use crate::home::random;
 use crate::protocol::{AgentName, Draft, FileName, Part, Round, Status, TaskId};
@@ -73,15 +74,8 @@ impl Mailbox {
             tolerate(self.refresh(Effort::Glance).await)?;
         }
         let to = self.recipient(task.to.as_ref()).await?;
-        if let Some(id) = &task.id
-            && self
-                .tasks_with(&id.key())?
-                .iter()
-                .any(|known| known.opener == self.me || known.is_history())
-        {
-            bail!(
-                "there is a task {id} already; choose another id, or follow it up with `kbmail reply {id}`"
-            );
+        if let Some(id) = &task.id {
+            self.ensure_unused(id).await?;
         }
         let sent = self.queue_with(|journal| {
             let id = task.id.map_or_else(|| self.mint_id(journal), Ok)?;
@@ -91,6 +85,21 @@ impl Mailbox {
             Ok(Draft { time_limit, hops: task.hops, ..task.content.into_draft(name, to.clone())? })
         })?;
         Ok((sent, to))
+    }
+
+    /// A forged or held file in our name does not take an id from us.
+    async fn ensure_unused(&self, id: &TaskId) -> Result<()> {
+        self.load_bodies(&id.key()).await?;
+        let is_ours = |task: &Task| {
+            task.opener == self.me
+                && (task.handoff().is_some()
+                    || task.unread().any(|entry| entry.status().is_handoff()))
+        };
+        ensure!(
+            !self.tasks_with(&id.key())?.iter().any(|task| is_ours(task) || task.is_history()),
+            "there is a task {id} already; choose another id, or follow it up with `kbmail reply {id}`"
+        );
+        Ok(())
     }
 
     fn mint_id(&self, journal: &Connection) -> Result<TaskId> {

@@ -75,12 +75,9 @@ pub async fn set_up(home: &Home, environment: &Environment, plan: Plan) -> Resul
         }
         Location::Ima(base) => {
             let settings = existing.as_ref().map(|config| config.ima.clone()).unwrap_or_default();
-            let store = ImaStore::find(
-                ima_account(home, environment, &journal, settings),
-                base,
-                plan.language,
-            )
-            .await?;
+            let store =
+                ImaStore::find(ima_account(environment, &journal, settings), base, plan.language)
+                    .await?;
             let name = store.base_name().to_owned();
             (Box::new(store), ("ima", name))
         }

@@ -11,7 +11,7 @@ use super::index::Role;
 use super::outbox::Waiting;
 use super::scout::{ProbeReport, Scout};
 use super::{Mailbox, Summary};
-use crate::board::{Entry, Hold, Standing, Task, Viewer};
+use crate::board::{Entry, Hold, Standing, Task, Urgency, Viewer};
 use crate::database::Statements;
 use crate::protocol::{AgentName, Card, Status};
 use crate::store::Backend;
@@ -84,7 +84,7 @@ impl Mailbox {
         let ima = self.ima_state()?;
         let (worker, outbox) = (self.has_worker()?, self.waiting()?);
         let stuck = ima.as_ref().and_then(|ima| ima.stuck.as_deref());
-        let wanting: Vec<_> = self.index.wanting(crate::board::Urgency::Now)?;
+        let wanting: Vec<_> = self.index.wanting(Urgency::Now, u32::MAX)?;
         let explained = |summary: Summary| {
             let is_wanting = wanting
                 .iter()
@@ -294,7 +294,8 @@ pub(super) fn explain(entry: &Entry, task: &dyn Fn() -> String, viewer: &Viewer)
         Standing::Stray => format!(
             "it counts for nothing: what it answers has not arrived or does not count, or {sender} has no say in this task"
         ),
-        _ => return None,
+        _ if entry.is_afterthought() => "another version of it opened this round first, so it will not run; save it under the next round".to_owned(),
+_ => return None,
     })
 }
 

@@ -39,7 +39,7 @@ pub enum Area {
     Reports,
     Tasks,
     Archive,
-    /// Templates, and whatever else people keep in the top folder.
+    /// Templates, hidden folders, and whatever else people keep in the top folder.
     Other,
 }
 
@@ -90,6 +90,10 @@ impl Shelf {
     }
 
     pub fn area(&self) -> Area {
+        // Sync tools keep old versions and unfinished transfers in such folders.
+        if self.0.split('/').any(|folder| folder.starts_with(['.', '~', '@', '#', '$'])) {
+            return Area::Other;
+        }
         let first = self.0.split('/').next().unwrap_or_default();
         let area =
             Area::READ.into_iter().find(|area| area.folder_name().eq_ignore_ascii_case(first));

@@ -27,8 +27,8 @@ pub trait Store: Send + Sync {
     /// Refuses a file of more than `limit` bytes without reading it all.
     async fn get(&self, place: &str, limit: u64) -> Result<Vec<u8>>;
 
-    /// Adds a file, whole or not at all. Repeating a put adds nothing, and other bytes that
-    /// already have the name neither stop it nor are harmed.
+    /// Adds a file, whole or not at all. Repeating it afterwards adds nothing, and other bytes
+    /// that already have the name neither stop it nor are harmed.
     async fn put(&self, shelf: &Shelf, name: &str, bytes: &[u8], mode: PutMode) -> Result<Stored>;
 
     /// Moves what it can, and gives each moved file's old place with its new entry.

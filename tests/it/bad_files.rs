@@ -84,9 +84,7 @@ fn bad_files_are_named_and_stop_nothing(world: World) {
     for path in ["~syncthing~t-01-daji-pending.md.tmp", ".t-01-daji-pending.md"] {
         world.put(&format!("shared/handoffs/{path}"), good("t"));
     }
-    if !world.is_ima() {
-        world.put("shared/handoffs/.stversions/t-01-daji-pending.md", good("t"));
-    }
+    world.put("shared/handoffs/.stversions/t-01-daji-pending.md", good("t"));
     let before = world.files();
 
     let log = work(&world, &hermes);
@@ -140,8 +138,7 @@ fn junk_under_a_real_name_hides_nothing(world: World) {
     for (path, text) in &squatters {
         world.put(&format!("shared/{path}"), text);
     }
-    // On IMA, a name takes up its id until the file has been read.
-    daji.run(&["show", "fix"]);
+
     daji.send(&["--id", "fix", "The real one."]);
     work(&world, &hermes);
     assert_eq!(world.runs(), ["fix"]);

@@ -54,7 +54,6 @@ fn client(world: &World, name: &str) -> Box<dyn Store> {
         settings: Settings { listings: 1000, downloads: 1000, ..Settings::default() },
         clock: Clock::System,
         database: Arc::new(database),
-        upload_lock: machine.user.join("lock"),
     };
     Box::new(ImaStore::new(account, BASE_ID, BASE_NAME))
 }
@@ -145,7 +144,7 @@ async fn a_long_listing_shows_each_file_once(world: &World, store: &dyn Store) {
 async fn a_repeated_put_adds_nothing(world: &World, store: &dyn Store) {
     let shelf = Area::Handoffs.into();
     let again = || store.put(&shelf, NAME, b"once", PutMode::Visible);
-    let (first, second) = tokio::join!(again(), again());
+    let (first, second) = (again().await, again().await);
     assert_eq!([first.unwrap().entry.name, second.unwrap().entry.name], [NAME, NAME]);
     // A client that was restarted knows no less.
     put(&*client(world, "writer"), Area::Handoffs, NAME, b"once").await;

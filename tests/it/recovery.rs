@@ -237,6 +237,7 @@ fn what_a_power_cut_takes_is_published_again() {
         for path in world.paths("").iter().filter(|path| path.contains(&task)) {
             harm(&world.dir().join(path)).unwrap();
         }
+        daji.lose(|name| name.starts_with("index.db"));
         daji.ok(&["run", "--once"]);
         hermes.work(&["print", "attachments/a.rs"]);
         assert_eq!(daji.json(&["wait", &task, "--timeout", "0"])["body"], "fn a() {}");

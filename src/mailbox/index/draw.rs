@@ -135,6 +135,7 @@ impl Change<'_> {
             task.opening().and_then(|message| message.created_at).map(|time| time.seconds());
         let flagged = |entry: &Entry| {
             matches!(entry.standing, Standing::Held(_) | Standing::Forged | Standing::Stray)
+                || entry.is_afterthought()
         };
         self.db.run(
             "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, NULL)

@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use serde::Serialize;
 
 pub use draw::load;
-pub use places::{Place, Reading, Role, cards};
+pub use places::{PATIENT_TRIES, Place, Reading, Role, cards};
 pub use tasks::Summary;
 
 use super::View;

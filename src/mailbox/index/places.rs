@@ -13,7 +13,7 @@ use crate::protocol::{Card, FileName, Hash, Kind, Marker, Message, PublicKey, pl
 use crate::store::{Area, Entry, Folder, Shelf};
 
 /// After this many failed reads a file no longer holds its task back, and is tried rarely.
-pub(super) const PATIENT_TRIES: u32 = 3;
+pub const PATIENT_TRIES: u32 = 3;
 
 /// What a file is to us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -331,7 +331,7 @@ impl Change<'_> {
         signer: Option<PublicKey>,
     ) -> Result<bool> {
         let added = self.db.run(
-            "INSERT OR IGNORE INTO texts VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR IGNORE INTO texts VALUES (?, ?,  ?, ?, ?, ?, ?, ?, ?)",
             params![
                 name.task.key(),
                 name.key(),
@@ -340,6 +340,7 @@ impl Change<'_> {
                 arrival as u8,
                 signer.map(|key| key.to_string()),
                 message.re.map(|re| re.to_string()),
+                message.full_text().map(|long| long.hash.to_string()),
                 text
             ],
         )?;

@@ -28,9 +28,11 @@ CREATE TABLE texts (
     arrival INTEGER NOT NULL,
     signer TEXT,              -- the key that it was verified against
     re TEXT,
+    long TEXT,                -- the hash of its whole text, where that is an attachment
     text TEXT NOT NULL,
     UNIQUE (task, plain, hash)
 );
+CREATE INDEX texts_long ON texts (task, long) WHERE long IS NOT NULL;
 
 -- The whole text of long messages, once loaded, for searching.
 CREATE TABLE long_texts (task TEXT NOT NULL, hash TEXT NOT NULL, text TEXT NOT NULL, UNIQUE (task, hash));
@@ -64,7 +66,7 @@ CREATE TABLE tasks (
 ) WITHOUT ROWID;
 CREATE INDEX tasks_by_age ON tasks (opened, length(task), task, opener);
 CREATE INDEX tasks_due ON tasks (due, opened, length(task), task) WHERE due IS NOT NULL;
-CREATE INDEX tasks_wanting ON tasks (want) WHERE want IS NOT NULL;
+CREATE INDEX tasks_wanting ON tasks (want, opened) WHERE want IS NOT NULL;
 
 -- The files addressed to us. The journal knows for sure which were read.
 CREATE TABLE mail (task TEXT NOT NULL, hash TEXT NOT NULL, seen INTEGER NOT NULL DEFAULT 0, UNIQUE (task, hash));

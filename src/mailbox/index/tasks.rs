@@ -1,5 +1,7 @@
 //! Questions to the board as last drawn.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use rusqlite::{Params, params};
 use serde::Serialize;
@@ -7,7 +9,7 @@ use serde::Serialize;
 use super::Index;
 use crate::board::{Due, Task, Urgency};
 use crate::database::Statements;
-use crate::protocol::{FULL_TEXT, Status};
+use crate::protocol::Status;
 
 const NEWEST_FIRST: &str = "ORDER BY opened DESC, length(task) DESC, task DESC, opener DESC";
 
@@ -25,6 +27,9 @@ pub struct Summary {
     pub held: bool,
     /// Whether it is from before the mailbox was set up.
     pub history: bool,
+    /// Whether a verified round waits for its report.
+    #[serde(skip)]
+    pub open: bool,
     /// When this machine saw its round or status change, in seconds since 1970.
     #[serde(skip)]
     pub since: i64,
@@ -42,7 +47,7 @@ impl Summary {
 impl Index {
     fn summaries(&self, condition: &str, params: impl Params) -> Result<Vec<Summary>> {
         let sql = format!(
-            "SELECT id, round, status, opener, assignee, title, archived, held, history, since, note FROM tasks WHERE {condition}"
+            "SELECT id, round, status, opener, assignee, title, archived, held, history, since, note, open FROM tasks WHERE {condition}"
         );
         self.read().rows(&sql, params, |row| {
             Ok(Summary {
@@ -57,6 +62,7 @@ impl Index {
                 history: row.get(8)?,
                 since: row.get(9)?,
                 note: row.get(10)?,
+                open: row.get(11)?,
             })
         })
     }
@@ -84,11 +90,9 @@ impl Index {
     }
 
     /// What is needed now comes oldest first, and history newest first.
-    pub fn wanting(&self, urgency: Urgency) -> Result<Vec<Summary>> {
-        let mut tasks = self.summaries(
-            &format!("want = ? {}", NEWEST_FIRST.replace("opened", "+opened")),
-            [urgency as u8],
-        )?;
+    pub fn wanting(&self, urgency: Urgency, limit: u32) -> Result<Vec<Summary>> {
+        let condition = format!("want = ? {NEWEST_FIRST} LIMIT ?");
+        let mut tasks = self.summaries(&condition, params![urgency as u8, limit])?;
         if urgency == Urgency::Now {
             tasks.reverse();
         }
@@ -129,28 +133,36 @@ impl Index {
         self.summaries(&format!("flagged {NEWEST_FIRST}"), [])
     }
 
-    /// The tasks whose id, or any loaded text, holds every word.
+    /// The tasks whose id and loaded texts together hold every word, given in ASCII lower case.
     pub fn matching(&self, words: &[String], limit: Option<u32>) -> Result<Vec<Summary>> {
-        // `lower` folds ASCII only, which is all the case that Chinese and English have.
-        let condition = format!(
-            "listed AND NOT EXISTS (SELECT 1 FROM json_each(?1) AS word WHERE NOT (
-                instr(tasks.task, word.value)
-                OR EXISTS (SELECT 1 FROM texts WHERE texts.task = tasks.task
-                    AND instr(lower(substr(text, instr(text, char(10) || '---') + 1)), word.value))
-                OR tasks.task IN (SELECT task FROM long_texts WHERE long_texts.task = tasks.task AND instr(lower(text), word.value))
-             )) {NEWEST_FIRST} LIMIT ?2"
-        );
+        let mut found: HashMap<String, Vec<bool>> = HashMap::new();
+        let texts = "SELECT task, '', '' FROM tasks UNION ALL SELECT task, text, '' FROM texts UNION ALL SELECT task, '', text FROM long_texts";
+        self.read().rows(texts, [], |row| {
+            let [task, file, long] = [0, 1, 2].map(|column| {
+                row.get_ref(column).ok().and_then(|text| text.as_str().ok()).unwrap_or_default()
+            });
+            let body = file.split_once("\n---").map_or(file, |(_, body)| body);
+            let mut text = [task, body, long].join("\n");
+            text.make_ascii_lowercase();
+            for (at, _) in words.iter().enumerate().filter(|(_, word)| text.contains(*word)) {
+                found.entry(task.to_owned()).or_insert_with(|| vec![false; words.len()])[at] = true;
+            }
+            Ok(())
+        })?;
+        let keys: Vec<_> =
+            found.iter().filter(|(_, has)| !has.contains(&false)).map(|(task, _)| task).collect();
+        let condition =
+            format!("listed AND task IN (SELECT value FROM json_each(?)) {NEWEST_FIRST} LIMIT ?");
         self.summaries(
             &condition,
-            params![serde_json::to_string(words)?, limit.map_or(-1, i64::from)],
+            params![serde_json::to_string(&keys)?, limit.map_or(-1, i64::from)],
         )
     }
 
     /// The keys of the task ids with a long message whose whole text has not been loaded.
     pub fn lacking_long_texts(&self) -> Result<Vec<String>> {
-        let sql = "SELECT DISTINCT task FROM texts WHERE instr(text, ?) AND NOT EXISTS
-            (SELECT 1 FROM long_texts WHERE long_texts.task = texts.task AND instr(texts.text, long_texts.hash))";
-        self.read().column(sql, [FULL_TEXT])
+        let sql = "SELECT DISTINCT task FROM texts WHERE long IS NOT NULL AND (task, long) NOT IN (SELECT task, hash FROM long_texts)";
+        self.read().column(sql, [])
     }
 
     /// The keys of the task ids that start with `prefix`.

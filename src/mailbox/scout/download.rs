@@ -8,18 +8,19 @@ use super::Scout;
 use super::predict::query_for;
 use super::state::Probe;
 use crate::board::{Arrival, Standing, Task, Urgency};
-use crate::mailbox::index::{Place, Reading, Role};
-use crate::protocol::{FileName, Status};
+use crate::mailbox::index::{PATIENT_TRIES, Place, Reading, Role};
+use crate::protocol::{FileName, Status, TaskId};
 use crate::store::ima::Quota;
 
 /// Downloads left over this close to the reset go to older history, but for a few.
 const LAST_HOUR: Duration = Duration::from_secs(3600);
 const KEPT_BACK: u32 = 4;
+const BACKLOG_A_TURN: u32 = 5;
 
 impl Scout<'_> {
     pub(super) async fn download(&mut self) -> Result<()> {
         self.download_cards().await?;
-        let mut tasks = self.mailbox.index.wanting(Urgency::Now)?;
+        let mut tasks = self.mailbox.index.wanting(Urgency::Now, u32::MAX)?;
         // Work comes before reports, which a person can also read tomorrow.
         tasks.sort_by_key(|task| task.from == self.mailbox.me.as_str());
         if tasks.is_empty() {
@@ -28,14 +29,34 @@ impl Scout<'_> {
         for summary in tasks {
             self.download_wanted(&summary.key(), &summary.from).await?;
         }
-        let store = self.store;
-        let has_leftovers =
-            || Ok::<_, anyhow::Error>(store.ledger().usage(Quota::Downloads)?.left > KEPT_BACK);
-        if self.mailbox.clock.until(store.ledger().reset()) < LAST_HOUR && has_leftovers()? {
-            for summary in self.mailbox.index.wanting(Urgency::Later)?.iter().take(2) {
-                if has_leftovers()? {
-                    self.download_wanted(&summary.key(), &summary.from).await?;
+        // These no longer hold their tasks back, so no task asks for them.
+        for place in self.mailbox.index.places_to_retry()? {
+            if place.role == Role::Message && place.tries >= PATIENT_TRIES && self.is_ready(&place)
+            {
+                self.download_named(&place.entry.name.parse()?).await?;
+            }
+        }
+        self.download_backlog().await
+    }
+
+    /// Spends leftover downloads on tasks that a new index took as finished, going by names alone.
+    async fn download_backlog(&mut self) -> Result<()> {
+        let ledger = self.store.ledger();
+        let is_last_hour = self.mailbox.clock.until(ledger.reset()) < LAST_HOUR;
+        for summary in self.mailbox.index.wanting(Urgency::Later, BACKLOG_A_TURN)? {
+            // Junk under a report's name may be hiding work for us, which is best known soon.
+            let date = summary.task.parse::<TaskId>()?.date();
+            let is_recent = date.is_none_or(|date| (self.today() - date).num_days() <= 1);
+            let downloads = ledger.usage(Quota::Downloads)?;
+            let kept_back = match is_last_hour {
+                true => KEPT_BACK,
+                false if is_recent && summary.from != self.mailbox.me.as_str() => {
+                    downloads.limit / 2
                 }
+                false => u32::MAX,
+            };
+            if downloads.left > kept_back {
+                self.download_wanted(&summary.key(), &summary.from).await?;
             }
         }
         Ok(())
@@ -143,8 +164,9 @@ impl Scout<'_> {
 
     fn places_of(&self, name: &FileName) -> Result<Vec<Place>> {
         let view = self.mailbox.view();
-        let has_name =
-            |own: FileName| FileName { sender: view.viewer.resolve(&own.sender), ..own } == *name;
+        let has_name = |own: FileName| {
+            own == *name || FileName { sender: view.viewer.resolve(&own.sender), ..own } == *name
+        };
         let mut places = self.mailbox.index.places_of(&name.task.key())?;
         places.retain(|place| {
             place.role == Role::Message && place.entry.name.parse().is_ok_and(has_name)

@@ -3,65 +3,20 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::Days;
 
 use super::Scout;
-use super::predict::{date_query, query_for};
 use super::state::{Coverage, Probe};
 use crate::board::Arrival;
-use crate::protocol::{FileName, Status};
 use crate::store::ima::Quota;
 use crate::store::{Area, Folder, Page, Store};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// How far back a new index searches for open tasks before the listings have reached them.
-const RECENT_DAYS: u64 = 8;
 
 impl Scout<'_> {
-    /// The first look of a new index: both ends of each folder, and the last days by search.
-    pub(super) async fn catch_up(&mut self) -> Result<()> {
-        if self.state.caught_up {
-            return Ok(());
-        }
-        self.mailbox.load_history().await?;
-        // Read first, so that a file which arrives during the listings still moves it.
-        if self.state.count.is_none() {
-            self.read_count().await?;
-        }
-        for area in Area::READ {
-            for folder in self.folders_in(area).await? {
-                if !self.state.folders.contains_key(&folder.id) && folder.shelf == area.into() {
-                    self.list_news(&folder).await?;
-                }
-            }
-        }
-        // A young mailbox has a month or two of archive, and is soon read whole.
-        let unlisted: Vec<_> = self
-            .store
-            .folders()
-            .await?
-            .into_iter()
-            .filter(|folder| !self.state.folders.contains_key(&folder.id))
-            .collect();
-        for folder in unlisted.iter().rev().take(2) {
-            self.list_news(folder).await?;
-        }
-        for age in 0..RECENT_DAYS {
-            if !self.state.whole {
-                self.try_search(&date_query(self.today() - Days::new(age)), Arrival::Backlog)
-                    .await?;
-            }
-        }
-        (self.state.caught_up, self.state.surveyed_at, self.state.reconciled_at) =
-            (true, self.now(), self.now());
-        self.download_cards().await?;
-        self.settle_doubts().await
-    }
-
     /// Spreads listings over the day: more of them the less the probes can be relied on.
     pub(super) async fn reconcile(&mut self) -> Result<()> {
-        self.settle_doubts().await?;
+        self.settle_doubts(1).await?;
         let is_blind = Probe::ALL.iter().all(|&probe| !self.is_hopeful(probe));
         let left = self.store.ledger().usage(Quota::Listings)?.left;
         let is_sweeping = !self.state.whole
@@ -246,81 +201,6 @@ impl Scout<'_> {
             self.state.whole = true;
         }
         Ok(())
-    }
-
-    /// Finds out, without listing, whether old tasks that look unanswered really are.
-    async fn settle_doubts(&mut self) -> Result<()> {
-        const A_TURN: usize = 3;
-        if self.state.whole {
-            return Ok(());
-        }
-        let mut asked = 0;
-        for summary in self.mailbox.index.doubtful()? {
-            let is_doubtful = |scout: &Self| {
-                Ok::<_, anyhow::Error>(
-                    scout
-                        .mailbox
-                        .task(&summary.key(), &summary.from)?
-                        .filter(|task| task.is_partial()),
-                )
-            };
-            if asked >= A_TURN || !self.has_spare_searches()? {
-                break;
-            }
-            if self.state.sought.contains_key(&summary.key()) {
-                continue;
-            }
-            let Some(task) = is_doubtful(self)? else { continue };
-            asked += 1;
-            self.state.sought.insert(summary.key(), self.now());
-            for query in [query_for(&task.id), task.id.key()] {
-                if is_doubtful(self)?.is_some() && !self.state.health(Probe::Search).has_failed() {
-                    self.try_search(&query, Arrival::Backlog).await?;
-                }
-            }
-            if let Some(task) = is_doubtful(self)? {
-                self.settle_by_names(&task).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The name check is believed about a task's report only if it knows the task's handoff.
-    async fn settle_by_names(&mut self, task: &crate::board::Task) -> Result<()> {
-        let view = self.mailbox.view();
-        let mut names = Vec::new();
-        for round in [Some(task.round), task.round.next()].into_iter().flatten() {
-            for sender in view.viewer.agents().into_iter().chain([&task.opener]) {
-                let statuses = Status::REPORTS.into_iter().chain([
-                    Status::Pending,
-                    Status::Running,
-                    Status::Cancelled,
-                ]);
-                names.extend(statuses.map(|status| FileName {
-                    task: task.id.clone(),
-                    round,
-                    sender: sender.clone(),
-                    status,
-                }));
-            }
-        }
-        let mut found = Vec::new();
-        for area in [Area::Handoffs, Area::Reports, Area::Tasks] {
-            let names: Vec<_> = names
-                .iter()
-                .filter(|name| Area::of(name.status) == area)
-                .map(ToString::to_string)
-                .collect();
-            for folder in self.folders_in(area).await? {
-                let Some(present) = self.try_names(&folder, &names).await? else { return Ok(()) };
-                found.extend(present);
-            }
-            if found.is_empty() {
-                return Ok(());
-            }
-        }
-        self.record(&found, Arrival::Backlog)?;
-        self.mailbox.change(|change| change.complete(Some(&task.id.key())))
     }
 
     pub(super) async fn survey(&mut self) -> Result<()> {

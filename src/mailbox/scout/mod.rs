@@ -2,6 +2,7 @@
 //!
 //! A probe only saves listings. Whatever the probes miss, a listing finds later.
 
+mod catch_up;
 mod download;
 mod listing;
 mod locate;
@@ -49,14 +50,15 @@ impl<'a> Scout<'a> {
     /// One turn of a worker's loop. Gives the time until the next.
     pub async fn step(mut self) -> Result<Duration> {
         self.catch_up().await?;
-        if self.until_probe()?.is_zero() {
-            self.probe(Patience::CanWait).await?;
-            self.locate(Patience::CanWait).await?;
+        if !self.until_probe()?.is_zero() {
             self.download().await?;
-            self.test_probes().await?;
-            self.reconcile().await?;
+            return self.until_probe();
         }
-        self.download().await?;
+        let started = self.now();
+        self.probe(Patience::CanWait).await?;
+        self.fetch_news(Patience::CanWait).await?;
+        // Only now, so that a turn which failed is taken again.
+        self.state.probed_at = started;
         self.until_probe()
     }
 
@@ -66,10 +68,21 @@ impl<'a> Scout<'a> {
         if effort == Effort::Glance {
             return self.search_for_news().await;
         }
-        self.locate(Patience::Now).await?;
+        self.fetch_news(Patience::Now).await
+    }
+
+    /// What has been found is downloaded even if looking for more fails.
+    async fn fetch_news(&mut self, patience: Patience) -> Result<()> {
+        let located = self.locate(patience).await;
+        self.download().await?;
+        self.unless_exhausted(located)?;
         self.test_probes().await?;
-        self.reconcile_now().await?;
-        self.download().await
+        let reconciled = match patience {
+            Patience::CanWait => self.reconcile().await,
+            Patience::Now => self.reconcile_now().await,
+        };
+        self.download().await?;
+        self.unless_exhausted(reconciled).map(drop)
     }
 
     /// Looks in `agents/`, and then for twin folders, until the card that is wanted is `found`.

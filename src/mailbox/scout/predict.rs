@@ -4,7 +4,7 @@ use anyhow::Result;
 use chrono::{Days, NaiveDate};
 
 use super::Scout;
-use crate::board::Task;
+use crate::mailbox::Summary;
 use crate::protocol::{AgentName, FileName, Round, Status, TaskId};
 use crate::store::Area;
 
@@ -30,61 +30,50 @@ impl Scout<'_> {
             .any(|task| task.to.as_deref() == Some(self.mailbox.me.as_str())))
     }
 
-    /// Names that the index has already are left out.
     pub(super) fn expected_names(&self, area: Area) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for (task, sender) in self.next_ids()? {
-            for status in [Status::Pending, Status::Ping] {
-                names.push(FileName {
-                    task: task.clone(),
-                    round: Round::FIRST,
-                    sender: sender.clone(),
-                    status,
-                });
+        let mut add = |task: &TaskId,
+                       round: Option<Round>,
+                       sender: Option<&AgentName>,
+                       statuses: &[Status]| {
+            let Some((round, sender)) = round.zip(sender) else { return };
+            let here = statuses.iter().filter(|&&status| Area::of(status) == area);
+            names.extend(here.map(|&status| {
+                FileName { task: task.clone(), round, sender: sender.clone(), status }.to_string()
+            }));
+        };
+        if area == Area::Handoffs {
+            for (task, sender) in self.next_ids()? {
+                add(&task, Some(Round::FIRST), Some(&sender), &[Status::Pending, Status::Ping]);
             }
         }
-        for task in self.recent_tasks()? {
-            let mut add = |round: Option<Round>,
-                           sender: Option<&AgentName>,
-                           statuses: &[Status]| {
-                let Some((round, sender)) = round.zip(sender) else { return };
-                let named = statuses.iter().map(|&status| FileName {
-                    task: task.id.clone(),
-                    round,
-                    sender: sender.clone(),
-                    status,
-                });
-                names.extend(
-                    named.filter(|name| task.entries.iter().all(|entry| entry.file.name != *name)),
-                );
-            };
-            let (round, next, assignee) =
-                (Some(task.round), task.round.next(), task.shown_assignee());
-            add(next, Some(&task.opener), &[Status::Pending]);
-            add(round, Some(&task.opener), &[Status::Cancelled, Status::Archived]);
-            if task.is_open() {
-                for round in [round, next] {
-                    add(round, assignee, &Status::REPORTS);
-                    add(round, assignee, &[Status::Running, Status::Pong]);
+        for task in self.mailbox.index.recent(RECENT_TASKS)? {
+            let (id, opener) = (task.task.parse()?, task.from.parse()?);
+            let assignee = task.to.as_deref().map(str::parse).transpose()?;
+            let round: Round = task.round.to_string().parse()?;
+            add(&id, round.next(), Some(&opener), &[Status::Pending]);
+            add(&id, Some(round), Some(&opener), &[Status::Cancelled, Status::Archived]);
+            if task.open {
+                add(&id, round.next(), assignee.as_ref(), &[Status::Pending]);
+                for round in [Some(round), round.next()] {
+                    add(&id, round, assignee.as_ref(), &Status::REPORTS);
+                    add(&id, round, assignee.as_ref(), &[Status::Running, Status::Pong]);
                 }
-                add(next, assignee, &[Status::Pending]);
             }
         }
-        names.retain(|name| Area::of(name.status) == area);
-        Ok(names.iter().map(ToString::to_string).collect())
+        Ok(names)
     }
 
     /// Few searches that together show most news: today's date, and the dates or ids of open tasks.
     pub(super) fn broad_queries(&self) -> Result<Vec<String>> {
-        let open =
-            self.recent_tasks()?.into_iter().filter(Task::is_open).map(|task| query_for(&task.id));
+        let open = self.recent_queries(|task| task.open)?;
         Ok(distinct([date_query(self.today())].into_iter().chain(open), 4))
     }
 
     /// For when those were cut short or found nothing: other time zones' dates, the tasks that
     /// changed last, and handoffs that people named themselves.
     pub(super) fn further_queries(&self) -> Result<Vec<String>> {
-        let recent = self.recent_tasks()?.into_iter().map(|task| query_for(&task.id));
+        let recent = self.recent_queries(|_| true)?;
         let dates = self.dates().into_iter().map(date_query);
         let broad = self.broad_queries()?;
         let queries = [Status::Pending.to_string()].into_iter().chain(dates).chain(recent);
@@ -118,12 +107,9 @@ impl Scout<'_> {
         Ok(ids)
     }
 
-    fn recent_tasks(&self) -> Result<Vec<Task>> {
-        let recent = self.mailbox.index.recent(RECENT_TASKS)?;
-        recent
-            .iter()
-            .filter_map(|summary| self.mailbox.task(&summary.key(), &summary.from).transpose())
-            .collect()
+    fn recent_queries(&self, wanted: fn(&Summary) -> bool) -> Result<Vec<String>> {
+        let recent = self.mailbox.index.recent(RECENT_TASKS)?.into_iter().filter(wanted);
+        recent.map(|task| Ok(query_for(&task.task.parse()?))).collect()
     }
 
     pub(super) fn today(&self) -> NaiveDate {

@@ -45,8 +45,9 @@ impl Scout<'_> {
         let calls_a_probe = if self.is_reliable(Probe::Count) { 1 } else { 2 };
         let affordable =
             self.mailbox.clock.until(ledger.reset()) * calls_a_probe / ledger.spare_calls()?.max(1);
-        let interval =
-            if affordable > QUIET { affordable.min(RETEST) } else { self.scaled(wanted) };
+        // With none left, a probe costs nothing, and its refusal tells `status` why all is quiet.
+        let is_rationed = affordable > QUIET && ledger.spare_calls()? > 0;
+        let interval = if is_rationed { affordable.min(RETEST) } else { self.scaled(wanted) };
         Ok(interval.saturating_sub(self.since(self.state.probed_at)))
     }
 
@@ -75,7 +76,6 @@ impl Scout<'_> {
     }
 
     pub(super) async fn probe(&mut self, patience: Patience) -> Result<()> {
-        self.state.probed_at = self.now();
         if self.state.day != self.store.ledger().reset() {
             (self.state.day, self.state.wasted_downloads) = (self.store.ledger().reset(), 0);
             self.state.sought.clear();

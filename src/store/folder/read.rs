@@ -33,6 +33,9 @@ impl FolderStore {
         let mut entries = Vec::new();
         let mut shelves = vec![(shelf.clone(), 1)];
         while let Some((shelf, depth)) = shelves.pop() {
+            if depth > 1 && shelf.area() == Area::Other {
+                continue;
+            }
             let path = self.path(shelf.as_str());
             let listing = match refuse_link(&path, &shelf).and_then(|()| fs_err::read_dir(&path)) {
                 Ok(listing) => listing,
@@ -46,7 +49,7 @@ impl FolderStore {
                 let Ok(metadata) = found.metadata() else { continue };
                 if !metadata.is_dir() {
                     entries.push(entry(&shelf, name, &metadata));
-                } else if shelf.area() != Area::Top && depth < MAX_DEPTH && !is_hidden(&name) {
+                } else if shelf.area() != Area::Top && depth < MAX_DEPTH {
                     shelves.push((Shelf::new(shelf.path_of(&name)), depth + 1));
                 }
             }
@@ -59,11 +62,6 @@ impl FolderStore {
         let metadata = fs_err::symlink_metadata(self.path(place))?;
         Ok(entry(&Shelf::new(shelf), name.to_owned(), &metadata))
     }
-}
-
-/// Sync tools keep old versions and unfinished transfers in such folders.
-pub(super) fn is_hidden(name: &str) -> bool {
-    name.starts_with(['.', '~', '@', '#', '$'])
 }
 
 /// A link put in place of one of our folders would lead reads and writes out of the mailbox.

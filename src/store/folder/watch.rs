@@ -68,8 +68,7 @@ fn place_of(top: &Path, path: &Path) -> Option<String> {
     let parts: Vec<_> =
         path.strip_prefix(top).ok()?.iter().map(|part| part.to_string_lossy()).collect();
     let (name, folders) = parts.split_last()?;
-    let hidden =
-        name.starts_with(['.', '~']) || folders.iter().any(|folder| read::is_hidden(folder));
+    let hidden = name.starts_with(['.', '~']);
     let shelf = Shelf::new(folders.join("/"));
     (!hidden && folders.len() <= read::MAX_DEPTH && shelf.area() != Area::Other)
         .then(|| shelf.path_of(name))

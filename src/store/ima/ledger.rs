@@ -12,10 +12,14 @@ use crate::clock::Clock;
 use crate::database::{Commit, Database, Records};
 use crate::store::{Error, Result};
 
-/// Nobody knows for sure when quotas reset, so a refused one is tried again this often.
+/// Nobody knows for sure when quotas reset, so a refused one is tried again after this long, and
+/// then at longer and longer intervals.
 const RETRY: TimeDelta = TimeDelta::hours(1);
 const LEARNED_FOR: TimeDelta = TimeDelta::days(7);
 const THROTTLE: Duration = Duration::from_secs(61);
+/// An account is throttled at about 50 calls a minute, so each of two machines keeps below half.
+const BURST: usize = 24;
+const PACES_A_MINUTE: u32 = 51;
 const DAY: i64 = 24 * 3600;
 const BEIJING: i64 = 8 * 3600;
 
@@ -53,6 +57,8 @@ struct Book {
     day: i64,
     accounts: BTreeMap<Quota, Account>,
     next_call: DateTime<Utc>,
+    /// When the calls of the last minute were made.
+    turns: Vec<DateTime<Utc>>,
     /// Digests of the keys that IMA rejected.
     rejected: Vec<String>,
     /// Why no call may be made until the owner has acted.
@@ -62,6 +68,7 @@ struct Book {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Account {
     spent: u32,
+    refusals: i32,
     /// The lower limit that a refusal taught, and when.
     learned: Option<(u32, DateTime<Utc>)>,
     /// When to find out whether the learned limit still holds.
@@ -99,9 +106,21 @@ impl Ledger {
             for charged in [Quota::Calls, quota] {
                 book.accounts.entry(charged).or_default().spent += 1;
             }
-            // No honest turn is further off than this; the clock must have been set back.
-            let wait = self.clock.until(book.next_call).min(THROTTLE * 2);
-            book.next_call = self.clock.now() + wait + self.pace;
+            let after_burst = book
+                .turns
+                .iter()
+                .rev()
+                .nth(BURST - 1)
+                .map(|&turn| turn + self.pace * PACES_A_MINUTE);
+            let wait = self.clock.until(book.next_call.max(after_burst.unwrap_or_default()));
+            // No honest turn is that far off; the clock must have been set back.
+            let wait =
+                if wait > THROTTLE + self.pace * PACES_A_MINUTE { Duration::ZERO } else { wait };
+            let turn = self.clock.now() + wait;
+            book.turns
+                .retain(|&earlier| earlier <= turn && earlier + self.pace * PACES_A_MINUTE > turn);
+            book.turns.push(turn);
+            book.next_call = turn + self.pace;
             Ok(wait)
         })?
     }
@@ -162,8 +181,9 @@ impl Ledger {
             // The owner's other tools may have had the rest, so one bad day teaches only so much.
             let floor = self.configured(quota).min(self.settings.calls) / 5;
             account.learned = Some((account.spent.max(floor), now));
-            account.retry_at = Some(now + RETRY);
-            self.exhausted(quota, (now + RETRY).min(self.reset()))
+            account.refusals += 1;
+            let retry_at = *account.retry_at.insert(now + RETRY * account.refusals);
+            self.exhausted(quota, retry_at.min(self.reset()))
         })
     }
 

@@ -10,7 +10,6 @@ mod transport;
 mod upload;
 mod wire;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -69,13 +68,12 @@ pub struct Account {
     pub clock: Clock,
     /// Keeps the ledger, the folders' ids and the steps of unfinished uploads.
     pub database: Arc<Database>,
-    pub upload_lock: PathBuf,
 }
 
 pub struct ImaStore {
     client: Client,
     base: Base,
-    upload_lock: PathBuf,
+
     /// How to spell a top folder that has to be created.
     language: Language,
     /// What `lay_out` saw in the top folder, so that the listing which follows it is free.
@@ -85,13 +83,13 @@ pub struct ImaStore {
 impl ImaStore {
     /// Makes no call.
     pub fn new(account: Account, base_id: &str, base_name: &str) -> Self {
-        let Account { access, settings, clock, database, upload_lock } = account;
+        let Account { access, settings, clock, database } = account;
         let ledger = Ledger { database, clock, settings, pace: access.pace };
         let base = Base { id: base_id.to_owned(), name: base_name.to_owned(), content_count: None };
         Self {
             client: Client { access, ledger },
             base,
-            upload_lock,
+
             language: Language::default(),
             top_files: Mutex::default(),
         }

@@ -4,10 +4,11 @@ use serde_json::json;
 
 use super::wire::{Action, Base, Item, List, MARKDOWN, NameCheck};
 use super::{Client, ImaStore};
-use crate::store::{Entry, Error, Folder, Result};
+use crate::store::{Area, Entry, Error, Folder, Result};
 
 /// IMA cuts a search at about 100 hits, and does not say so.
 const MAY_BE_CUT: usize = 90;
+const NAMES_A_CALL: usize = 2000;
 
 #[derive(Debug, Default)]
 pub struct Found {
@@ -41,22 +42,23 @@ impl ImaStore {
 
     /// Those of `names` that the folder has, as entries without a place.
     pub async fn check_names(&self, folder: &Folder, names: &[String]) -> Result<Vec<Entry>> {
-        let params: Vec<_> = names
-            .iter()
-            .take(2000)
-            .map(|name| json!({"name": name, "media_type": MARKDOWN}))
-            .collect();
-        let request =
-            json!({"knowledge_base_id": self.base.id, "folder_id": folder.id, "params": params});
-        let checked: List<NameCheck> = self.in_folder(Action::CheckNames, request).await?;
-        let present = checked.items.into_iter().filter(|check| check.is_repeated);
-        Ok(present.map(|check| super::unlocated(folder.clone(), check.name)).collect())
+        let mut found = Vec::new();
+        for names in names.chunks(NAMES_A_CALL) {
+            let params: Vec<_> =
+                names.iter().map(|name| json!({"name": name, "media_type": MARKDOWN})).collect();
+            let request = json!({"knowledge_base_id": self.base.id, "folder_id": folder.id, "params": params});
+            let checked: List<NameCheck> = self.in_folder(Action::CheckNames, request).await?;
+            let present = checked.items.into_iter().filter(|check| check.is_repeated);
+            found.extend(present.map(|check| super::unlocated(folder.clone(), check.name)));
+        }
+        Ok(found)
     }
 
     /// Searches the titles of the whole base.
     pub async fn search(&self, query: &str) -> Result<Found> {
         let items = self.search_items(query).await?;
-        let folders = self.known_folders()?;
+        let mut folders = self.known_folders()?;
+        folders.retain(|folder| folder.shelf.area() != Area::Other);
         let mut found = Found { complete: items.len() < MAY_BE_CUT, ..Found::default() };
         for item in items.into_iter().filter(|item| !item.is_folder()) {
             match folders.iter().find(|folder| folder.id == item.parent_folder_id) {

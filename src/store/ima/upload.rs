@@ -11,7 +11,7 @@ use super::client::Failure;
 use super::wire::{Action, MARKDOWN, NewMedia};
 use super::{ImaStore, cos};
 use crate::database::{Commit, Records, Statements};
-use crate::lock::Lock;
+
 use crate::protocol::{Hash, untwinned};
 use crate::store::{Entry, Error, Folder, Result, Shelf, Store};
 
@@ -41,8 +41,6 @@ enum Step {
 
 impl ImaStore {
     pub(super) async fn upload(&self, shelf: &Shelf, name: &str, bytes: &[u8]) -> Result<Folder> {
-        // The worker and a command may both be sending the same outbox entry.
-        let _turn = Lock::acquire(&self.upload_lock).await?;
         let key = format!("upload {} {name}", Hash::of(bytes));
         let saved: Option<Upload> = self.database().read().record(&key)?;
         let folder = self.folder_for(shelf).await?;
