@@ -48,7 +48,8 @@ impl CommandRunner {
 fn anchored(argument: &str) -> OsString {
     let value_at = argument.find('=').filter(|_| argument.starts_with('-')).map_or(0, |at| at + 1);
     let (option, value) = argument.split_at(value_at);
-    let names_file = value.contains(['.', '/', '\\']) && Path::new(value).is_file();
+    let names_file = value.contains(['/', '\\']) && Path::new(value).exists()
+        || value.contains('.') && Path::new(value).is_file();
     match std::path::absolute(value) {
         Ok(path) if names_file => [option.as_ref(), path.as_os_str()].into_iter().collect(),
         _ => argument.into(),

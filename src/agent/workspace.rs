@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::context::ATTACHMENTS;
 use crate::mailbox::INPUT_LIMIT;
-use crate::protocol::{FULL_TEXT, Part};
+use crate::protocol::{FULL_TEXT, Part, Round};
 
 /// More files than this go back as one zip, since a header has room for only so many names.
 const LOOSE_FILES: usize = 5;
@@ -44,6 +44,14 @@ impl Workspace {
             fs_err::write(attachments.join(part.attachment.name()), &part.bytes)?;
         }
         Ok(())
+    }
+
+    /// Keeps files that could not be sent, and gives the name of their folder.
+    pub fn set_aside(&self, round: Round) -> Result<String> {
+        let name = format!("unsent-{round}");
+        _ = std::fs::remove_dir_all(self.0.join(&name));
+        fs_err::rename(self.out(), self.0.join(&name))?;
+        Ok(name)
     }
 
     /// The files that the agent left in `out`.

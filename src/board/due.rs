@@ -78,7 +78,14 @@ impl Task {
             });
         match name.status {
             status if status.is_report() && may_vouch => true,
-            Status::Running => mine_to_do && current && self.receipt().is_none(),
+            Status::Running => {
+                let may_be_over = self.unread().any(|other| {
+                    other.status().is_report()
+                        && other.file.name.round >= name.round
+                        && self.could_count(other)
+                });
+                mine_to_do && current && self.receipt().is_none() && !may_be_over
+            }
             // A second file under a report's name may be the real answer to a round that was tied.
             status if status.is_report() && current => {
                 self.is_open() && (mine_to_do || self.opener == *me)

@@ -95,7 +95,13 @@ fn likely_opener(
         return name.sender.clone();
     }
     let likelihood = |opener: &AgentName, files: &[File]| {
-        (addresses(files, &name.sender, viewer), *opener == viewer.me, *opener != name.sender)
+        let is_real = files.iter().any(|file| file.is_signed() && file.name.status.is_handoff());
+        (
+            addresses(files, &name.sender, viewer),
+            is_real,
+            *opener == viewer.me,
+            *opener != name.sender,
+        )
     };
     tasks
         .iter()

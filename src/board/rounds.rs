@@ -77,11 +77,24 @@ fn admit(file: &File, all: &[File], viewer: &Viewer) -> Standing {
             _ => {}
         }
     }
+    // The round has been done, on bytes that have since been edited.
+    let is_outdone = is_handoff
+        && all.iter().any(|other| {
+            answers_lost_version(other, file, all) && to.as_ref() == Some(&other.name.sender)
+        });
     verdict.unwrap_or(match hold {
+        Hold::Unsigned if is_outdone => Standing::Late,
         Hold::Unsigned if file.arrival == Arrival::History => Standing::History,
         Hold::Unsigned if viewer.accept_unsigned => Standing::Counts,
         hold => Standing::Held(hold),
     })
+}
+
+fn answers_lost_version(report: &File, handoff: &File, all: &[File]) -> bool {
+    report.is_signed()
+        && matches!(report.name.status, Status::Done | Status::Failed | Status::Blocked)
+        && report.name.round == handoff.name.round
+        && all.iter().all(|file| file.hash() != report.re())
 }
 
 /// Takes `Counts` away from the admitted files that turn out not to deserve it.
@@ -206,6 +219,15 @@ impl Judge {
         match self.standing_of_cited(reply) {
             Some(Standing::Denied) => Standing::Counts,
             Some(Standing::Late) => Standing::Late,
+            None if self.chain.is_empty()
+                && self.entries.iter().any(|entry| {
+                    entry.is_afterthought()
+                        && entry.file.name.round == self.file(reply).name.round
+                        && entry.to.as_ref() == Some(&self.file(reply).name.sender)
+                }) =>
+            {
+                Standing::Counts
+            }
             _ => Standing::Stray,
         }
     }

@@ -180,12 +180,10 @@ impl Task {
 
     /// The one result that counts.
     pub fn report(&self) -> Option<&Entry> {
-        let refusal = || {
-            self.entries.iter().rfind(|entry| entry.counts() && entry.status() == Status::Rejected)
-        };
         match self.handoff() {
             Some(_) => self.report.map(|at| &self.entries[at]),
-            None => refusal(),
+            // It refuses a held handoff, or answers one that has been edited since.
+            None => self.entries.iter().rfind(|entry| entry.counts() && entry.status().is_report()),
         }
     }
 
@@ -212,15 +210,23 @@ impl Task {
         self.entries.iter().any(is_refused)
     }
 
-    /// The number for the next handoff: above every file that counts or is history. A refusal has
-    /// the number that a stranger chose, which must not use up the task's rounds.
+    /// The number for the next handoff: above every file that counts or is history, and above a
+    /// hand-written report that may yet be accepted, which would otherwise seem to answer it. A
+    /// refusal has the number that a stranger chose, which must not use up the task's rounds.
     pub fn next_round(&self) -> Option<Round> {
-        let counted = self.entries.iter().filter(|entry| {
-            matches!(entry.standing, Standing::Counts | Standing::History)
-                && !entry.status().is_ruling()
-                && !self.is_refusal(entry)
-        });
-        counted.map(|entry| entry.file.name.round).max()?.next()
+        let one_higher = self.handoff().and_then(|handoff| handoff.file.name.round.next());
+        let is_taken = |entry: &&Entry| match entry.standing {
+            Standing::Counts | Standing::History => {
+                !entry.status().is_ruling() && !self.is_refusal(entry)
+            }
+            Standing::Held(_) | Standing::Late => {
+                entry.status().is_report()
+                    && entry.file.re().is_none()
+                    && Some(entry.file.name.round) == one_higher
+            }
+            _ => false,
+        };
+        self.entries.iter().filter(is_taken).map(|entry| entry.file.name.round).max()?.next()
     }
 
     /// The message that states the task, whether or not it counts yet.

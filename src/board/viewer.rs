@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::protocol::{AgentName, Card, PublicKey};
+use crate::protocol::{AgentName, Card, FileName, PublicKey};
 
 #[derive(Clone, Debug)]
 pub struct Viewer {
@@ -39,6 +39,11 @@ impl Viewer {
             Some(card) if !self.agents().contains(&name) => card.name.clone(),
             _ => name.clone(),
         }
+    }
+
+    /// A file's name as the board spells it.
+    pub fn resolve_sender(&self, name: &FileName) -> FileName {
+        FileName { sender: self.resolve(&name.sender), ..name.clone() }
     }
 
     /// Whether two spellings are one agent's on any card. That grants nothing, so it needs no

@@ -1,11 +1,11 @@
 //! The commands that show mail: `list`, `show`, `inbox`, `wait`, `search`.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use serde_json::json;
 
@@ -13,7 +13,8 @@ use super::args::{List, Search, Show, Wait};
 use super::screen::{Screen, busy, indented, note, one_line, table};
 use crate::board::{Entry, Standing, Task};
 use crate::mailbox::{Effort, Letter, Mailbox, Summary};
-use crate::protocol::{AgentName, Hash, Round, Status, TaskId};
+use crate::protocol::{AgentName, Part, Round, Status, TaskId};
+use crate::store::folder;
 
 /// One file of a task, as it is printed.
 #[derive(Serialize)]
@@ -157,9 +158,9 @@ pub async fn show(mailbox: &Mailbox, args: Show, screen: Screen) -> Result<()> {
     {
         files.push(FileView::of(mailbox, &task, entry).await);
     }
-    let saved = match &args.save {
-        Some(dir) => busy("Loading attachments", save(mailbox, &task, dir)).await?,
-        None => Vec::new(),
+    let (saved, failures) = match &args.save {
+        Some(dir) => busy("Loading attachments", save(mailbox, &task, dir)).await,
+        None => Default::default(),
     };
     let shown = Shown {
         summary: mailbox.summary(&task)?,
@@ -179,38 +180,46 @@ pub async fn show(mailbox: &Mailbox, args: Show, screen: Screen) -> Result<()> {
         text.extend(shown.saved.iter().map(|path| format!("Saved {path}\n")));
         text
     })?;
-    shown.files.iter().try_for_each(|file| file.mark_read(mailbox))
+    shown.files.iter().try_for_each(|file| file.mark_read(mailbox))?;
+    ensure!(failures.is_empty(), "not saved: {}", failures.join("; "));
+    Ok(())
 }
 
-/// The latest file of a name gets the name. Nothing that is in the folder already is replaced.
-async fn save(mailbox: &Mailbox, task: &Task, dir: &Path) -> Result<Vec<String>> {
-    let mut saved = Vec::new();
-    for entry in task
-        .entries
-        .iter()
-        .rev()
-        .filter(|entry| matches!(entry.standing, Standing::Counts | Standing::Late))
-    {
-        for part in mailbox.parts(&entry.file).await? {
-            fs_err::create_dir_all(dir)?;
-            let (name, hash) = (part.attachment.name(), part.attachment.hash);
-            let holds_it = |path: &Path| {
-                crate::store::folder::read_file(path, part.attachment.size)
-                    .is_ok_and(|found| Hash::of(found) == hash)
-            };
-            let mut paths = [name.to_owned(), format!("{}-{name}", hash.short())]
-                .map(|name| dir.join(name))
-                .into_iter();
-            let path = paths
-                .find(|path| path.symlink_metadata().is_err() || holds_it(path))
-                .with_context(|| {
-                    format!("{} has another {name} already; choose an empty folder", dir.display())
-                })?;
-            fs_err::write(&path, &part.bytes)?;
-            saved.push(path.display().to_string());
+/// Gives the paths written, and why any attachment was not. The latest file of a name goes first.
+async fn save(mailbox: &Mailbox, task: &Task, dir: &Path) -> (Vec<String>, Vec<String>) {
+    let (mut saved, mut failures) = (Vec::new(), Vec::new());
+    let believed = |entry: &&Entry| {
+        entry.counts() || (entry.standing == Standing::Late && entry.file.is_signed())
+    };
+    for entry in task.entries.iter().rev().filter(believed) {
+        for part in mailbox.parts(&entry.file).await {
+            match part.and_then(|part| save_part(&part, entry.file.name.round, dir)) {
+                Ok(path) => saved.push(path.display().to_string()),
+                Err(error) => failures.push(format!("{}: {error:#}", entry.file.name)),
+            }
         }
     }
-    Ok(saved)
+    (saved, failures)
+}
+
+/// Nothing that is in the folder already is replaced.
+fn save_part(part: &Part, round: Round, dir: &Path) -> Result<PathBuf> {
+    fs_err::create_dir_all(dir)?;
+    let (name, short) = (part.attachment.name(), part.attachment.hash.short());
+    let holds_it = |path: &Path| {
+        folder::read_file(path, part.attachment.size).is_ok_and(|found| found == part.bytes)
+    };
+    let paths = [name.to_owned(), format!("round{round}-{name}"), format!("{short}-{name}")]
+        .map(|name| dir.join(name));
+    let path = paths.iter().find(|path| path.symlink_metadata().is_err() || holds_it(path));
+    let path = path.with_context(|| {
+        format!("{} has another {name} already; choose an empty folder", dir.display())
+    })?;
+    if *path != paths[0] {
+        note(&format!("Another file is called {name}, so round {round}'s is {}.", path.display()));
+    }
+    fs_err::write(path, &part.bytes)?;
+    Ok(path.clone())
 }
 
 pub async fn inbox(mailbox: &Mailbox, screen: Screen) -> Result<()> {

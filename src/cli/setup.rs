@@ -31,7 +31,7 @@ pub async fn init(home: &Home, args: Init, screen: Screen) -> Result<()> {
         }
         for peer in state.agents.iter().filter(|peer| !peer.trusted) {
             text += &match peer.name == state.name {
-                true => format!("Another key ({}) has this name; the others have to trust the new one with --fingerprint.\n", peer.fingerprint),
+                true => format!("Another key ({}) has this name. The others have to trust the new one with --fingerprint, and its tasks that were not archived will run again.\n", peer.fingerprint),
                 false => format!("Next: `kbmail trust {}` here, and `kbmail trust {}` there.\n", peer.name, state.name),
             };
         }

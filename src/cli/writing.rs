@@ -39,8 +39,9 @@ pub async fn send(mailbox: &Arc<Mailbox>, args: Send, screen: Screen) -> Result<
     if !args.wait {
         return screen.result(&result, || sent.task.to_string());
     }
-    let letter =
-        report_of(mailbox, &format!("{}@{}", sent.task, mailbox.me()), args.timeout).await?;
+    let letter = report_of(mailbox, &format!("{}@{}", sent.task, mailbox.me()), args.timeout).await;
+    // The task is out all the same, and a caller without its id would send it again.
+    let letter = letter.inspect_err(|_| _ = screen.result(&result, || sent.task.to_string()))?;
     let report = FileView::of(mailbox, &letter.task, letter.entry()).await;
     (result["status"], result["body"], result["report"]) =
         (json!(report.status), json!(report.body), json!(report));

@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::board::Task;
 use crate::mailbox::Mailbox;
 use crate::protocol::{Part, Status};
+use crate::store;
 
 const FRAMING: &str = include_str!("../../templates/brief.md");
 
@@ -31,14 +32,37 @@ pub async fn brief(mailbox: &Mailbox, task: &Task, out: &Path) -> Result<Brief> 
     let said = task.entries.iter().filter(|entry| {
         entry.counts() && is_said(entry.status()) && !entry.again() && !task.is_refusal(entry)
     });
-    let (mut rounds, mut parts) = (Vec::new(), Vec::<Part>::new());
-    for entry in said {
-        rounds.push((&entry.file.name, mailbox.whole_text(&entry.file).await?));
-        for part in mailbox.parts(&entry.file).await? {
-            parts.retain(|earlier| {
-                earlier.attachment.name().to_lowercase() != part.attachment.name().to_lowercase()
-            });
-            parts.push(part);
+    let said: Vec<_> = said.collect();
+    let request = said.iter().rposition(|entry| entry.status().is_handoff()).unwrap_or(0);
+    let answered = said[..request].iter().rposition(|entry| entry.status().is_report());
+    let (mut rounds, mut parts, mut missing) = (Vec::new(), Vec::<Part>::new(), Vec::new());
+    for (at, entry) in said.into_iter().enumerate() {
+        // Someone may have taken a file of an answered round away, which must not stop this one.
+        let is_needed =
+            entry.status().is_handoff() && answered.is_none_or(|answered| at > answered);
+        let mut excuse = |error: anyhow::Error| match error.downcast_ref() {
+            Some(store::Error::File(cause)) if !is_needed => {
+                missing.push(format!("\nFrom round {}, {cause}.", entry.file.name.round));
+                Ok(())
+            }
+            _ => Err(error),
+        };
+        let opening =
+            || entry.file.message().map(|message| message.body.clone()).unwrap_or_default();
+        let text = mailbox
+            .whole_text(&entry.file)
+            .await
+            .or_else(|error| excuse(error).map(|()| opening()))?;
+        rounds.push((&entry.file.name, text));
+        for part in mailbox.parts(&entry.file).await {
+            match part {
+                Ok(part) => {
+                    let name = |part: &Part| part.attachment.name().to_lowercase();
+                    parts.retain(|earlier| name(earlier) != name(&part));
+                    parts.push(part);
+                }
+                Err(error) => excuse(error)?,
+            }
         }
     }
     let request = rounds.iter().rposition(|(name, _)| name.status.is_handoff());
@@ -59,6 +83,7 @@ pub async fn brief(mailbox: &Mailbox, task: &Task, out: &Path) -> Result<Brief> 
         let names: Vec<_> = parts.iter().map(|part| part.attachment.name()).collect();
         text += &format!("\nAttached, in ./{ATTACHMENTS}: {}", names.join(", "));
     }
+    text.extend(missing);
     for (name, body) in rounds {
         text += &format!("\n\nRound {}, {} ({}):", name.round, name.sender, name.status);
         text.extend(body.lines().map(|line| format!("\n> {line}")));

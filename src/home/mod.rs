@@ -79,6 +79,10 @@ impl Home {
         Identity::default()
     }
 
+    pub fn scout_lock(&self) -> PathBuf {
+        self.0.join("scout.lock")
+    }
+
     /// Attachments that cost quota to fetch, by hash.
     pub fn cache_dir(&self) -> PathBuf {
         self.0.join("cache")

@@ -94,11 +94,12 @@ impl Mailbox {
     /// Moves the files that count to this month's archive, where the store can. Gives how many.
     pub async fn file_away(&self, task: &Task) -> Result<usize> {
         if let Backend::Ima(store) = self.store.backend() {
-            Scout::load(self, store)?.search_for(&task.id.to_string()).await?;
+            Scout::take_turn(self, store).await?.search_for(&task.id.to_string()).await?;
         }
         let is_ours = |name: &FileName, hash: Option<&str>| {
+            let name = self.view().viewer.resolve_sender(name);
             task.entries.iter().any(|entry| {
-                entry.file.name == *name
+                entry.file.name == name
                     && entry.is_genuine()
                     && hash.is_none_or(|hash| {
                         entry.file.hash().is_some_and(|own| own.to_string() == hash)
@@ -146,6 +147,17 @@ impl Mailbox {
     pub fn rule(&self, task: &Task, held: &Entry, ruling: Ruling) -> Result<Sent> {
         let file = &held.file;
         if ruling == Ruling::Approve && file.name.status.is_handoff() {
+            let closes_it = |entry: &Entry| {
+                entry.counts()
+                    && entry.status().is_closing()
+                    && entry.file.name.round >= file.name.round
+            };
+            ensure!(
+                !task.entries.iter().any(closes_it),
+                "{} could never run, since {} has closed the task",
+                file.name,
+                task.opener
+            );
             ensure!(
                 task.handoff().is_none_or(|current| current.file.name.round < file.name.round),
                 "{} could never run, since another handoff has opened round {}; save it under a higher round, or `kbmail deny` it",

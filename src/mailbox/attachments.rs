@@ -32,16 +32,14 @@ impl Mailbox {
         Ok(text)
     }
 
-    /// The files that the sender attached.
-    pub async fn parts(&self, file: &File) -> Result<Vec<Part>> {
+    /// Each file that the sender attached, or why it cannot be had.
+    pub async fn parts(&self, file: &File) -> Vec<Result<Part>> {
         let mut parts = Vec::new();
         for attachment in file.message().map(|message| message.files()).unwrap_or_default() {
-            parts.push(Part {
-                attachment: attachment.clone(),
-                bytes: self.attachment(file, attachment).await?,
-            });
+            let bytes = self.attachment(file, attachment).await;
+            parts.push(bytes.map(|bytes| Part { attachment: attachment.clone(), bytes }));
         }
-        Ok(parts)
+        parts
     }
 
     async fn attachment(&self, file: &File, attachment: &Attachment) -> Result<Vec<u8>> {
@@ -96,7 +94,7 @@ impl Mailbox {
         attachments: &[Attachment],
     ) -> Result<()> {
         let name = bundle::name(message, attachments);
-        Scout::load(self, store)?.locate_file(message, &name).await?;
+        Scout::take_turn(self, store).await?.locate_file(message, &name).await?;
         let now = self.clock.now().timestamp_millis();
         for place in self.places_named(message, &name)? {
             let worth_a_try = place.retry_at.map_or(place.problem.is_none(), |at| at <= now);
@@ -113,13 +111,7 @@ impl Mailbox {
                         "it does not hold the attachments that {message} cites"
                     )),
                 },
-                Err(store::Error::File(cause)) => {
-                    Reading::Failed { cause, retry_in: self.retry_delay(place.tries) }
-                }
-                Err(error @ (store::Error::TooLarge(_) | store::Error::Refused(_))) => {
-                    Reading::Bad(error.to_string())
-                }
-                Err(error) => return Err(error.into()),
+                Err(error) => self.failed_reading(error, place.tries)?,
             };
             let loaded = matches!(reading, Reading::Hashed(_));
             self.change(|change| change.absorb(&place.entry, reading))?;

@@ -115,7 +115,7 @@ impl Doctor<'_> {
             store
                 .confirm_base()
                 .await
-                .map(|name| (format!("the key works, and opens {name}"), ()))
+                .map(|()| ("the key works, and opens the base".into(), ()))
                 .map_err(Into::into),
         )?;
         let writable = async {
@@ -247,7 +247,7 @@ impl Doctor<'_> {
                 pause *= 2;
             }
         }
-        if let Ok(mut scout) = Scout::load(mailbox, store) {
+        if let Ok(mut scout) = Scout::take_turn(mailbox, store).await {
             results.into_iter().for_each(|(probe, passed)| scout.set_tested(probe, passed));
         }
         located

@@ -54,6 +54,12 @@ impl Journal {
         Self::open_or_start(home, None)
     }
 
+    /// For a new key under an old name, whose earlier work this journal knows nothing of.
+    pub fn mark_lost(&self, now: DateTime<Utc>) -> Result<()> {
+        let origin = Origin { lost_at: Some(now), ..self.origin.clone() };
+        self.database.write(Commit::Durable, |db| db.set_record("origin", &origin))
+    }
+
     fn open_or_start(home: &Home, lost_at: Option<DateTime<Utc>>) -> Result<Self> {
         let database = Database::open(&home.journal_path(), SCHEMA, Commit::Durable)?;
         let found = database.read().record("origin")?;

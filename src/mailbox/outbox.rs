@@ -266,12 +266,13 @@ impl Mailbox {
 
         let name: FileName = last.name.parse()?;
         let message = Message::parse_history(&name, &String::from_utf8(text)?);
+        self.change(|change| change.remove_text(&name, message.hash))?;
         let Some(opener) =
             message.to.filter(|_| name.status.is_report() && !message.body.starts_with(MODERATED))
         else {
             return self.journal.database.write(Commit::Durable, refuse).map(drop);
         };
-        self.change(|change| change.remove_text(&name, message.hash))?;
+
         let body = format!(
             "{MODERATED}\n{cause}. Its text is kept on {}'s machine, where `kbmail status` names the file.",
             self.me

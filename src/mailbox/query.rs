@@ -75,7 +75,9 @@ impl Mailbox {
     /// A directory's files are all read as they are found.
     pub(super) async fn load_bodies(&self, key: &str) -> Result<()> {
         match self.store.backend() {
-            Backend::Ima(store) => tolerate(Scout::load(self, store)?.load_task(key).await),
+            Backend::Ima(store) => {
+                tolerate(Scout::take_turn(self, store).await?.load_task(key).await)
+            }
             Backend::Folder(_) => Ok(()),
         }
     }

@@ -111,22 +111,35 @@ impl Mailbox {
                 "IMA knows its name, but no listing shows it; kbmail will look again".into(),
             )),
         };
-        Ok(match fetched {
-            Ok(bytes) => self.judge(entry, normalise(&decode(&bytes)), is_history),
-            Err(store::Error::TooLarge(size)) => Reading::Bad(Invalid::oversized(size).0),
-            Err(store::Error::Refused(cause)) => Reading::Bad(cause),
-            Err(store::Error::File(cause)) => {
+        match fetched {
+            Ok(bytes) => Ok(self.judge(entry, normalise(&decode(&bytes)), is_history)),
+            Err(store::Error::TooLarge(size)) => Ok(Reading::Bad(Invalid::oversized(size).0)),
+            Err(error) => self.failed_reading(error, tries),
+        }
+    }
+
+    /// What a failed `get` means for its file, unless it is the whole store that failed.
+    pub(super) fn failed_reading(&self, error: store::Error, tries: u32) -> Result<Reading> {
+        Ok(match (error, self.store.backend()) {
+            (store::Error::File(cause), _) => {
                 Reading::Failed { cause, retry_in: self.retry_delay(tries) }
             }
-            Err(error) => return Err(error.into()),
+            // A file on IMA never changes, so only `doctor` or a long wait can give it another chance.
+            (store::Error::Refused(cause), Backend::Ima(_)) => {
+                Reading::Failed { cause, retry_in: self.retry_delay(u32::MAX) }
+            }
+            (error @ (store::Error::Refused(_) | store::Error::TooLarge(_)), _) => {
+                Reading::Bad(error.to_string())
+            }
+            (error, _) => return Err(error.into()),
         })
     }
 
     /// On IMA every try costs a download, so there are few, and soon far apart.
-    pub(super) fn retry_delay(&self, tries: u32) -> Duration {
+    fn retry_delay(&self, tries: u32) -> Duration {
         let seconds: &[u64] = match self.store.backend() {
             Backend::Folder(_) => &[1, 2, 5, 30],
-            Backend::Ima(_) => &[15, 120, 3600, 12 * 3600],
+            Backend::Ima(_) => &[15, 120, 600, 3600, 12 * 3600],
         };
         Duration::from_secs(seconds[(tries as usize).min(seconds.len() - 1)])
     }

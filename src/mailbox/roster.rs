@@ -73,7 +73,7 @@ impl Mailbox {
     async fn look_for_cards(&self, found: impl Fn() -> bool) -> Result<()> {
         match self.store.backend() {
             Backend::Folder(_) => self.scan(Reach::Cards).await,
-            Backend::Ima(store) => Scout::load(self, store)?.find_cards(found).await,
+            Backend::Ima(store) => Scout::take_turn(self, store).await?.find_cards(found).await,
         }
     }
 

@@ -41,8 +41,15 @@ impl Mailbox {
     pub fn may_be_repeat(&self, task: &Task) -> bool {
         let predates_journal =
             |arrival| self.journal.origin.lost_at.is_some() && arrival != Arrival::Fresh;
-        task.handoff()
-            .is_some_and(|handoff| handoff.again() || predates_journal(handoff.file.arrival))
+        let reported =
+            task.entries.iter().rposition(|entry| entry.counts() && entry.status().is_report());
+        let cut_short = task.entries[reported.unwrap_or(0)..]
+            .iter()
+            .any(|entry| entry.counts() && entry.status() == Status::Running);
+        cut_short
+            || task
+                .handoff()
+                .is_some_and(|handoff| handoff.again() || predates_journal(handoff.file.arrival))
     }
 
     /// How many attempts the current work had in the rounds that this one reruns, and in this one.

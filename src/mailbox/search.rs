@@ -48,7 +48,7 @@ impl Mailbox {
 
     /// Also says whether these are all the matches.
     pub async fn search_remote(&self, query: &str) -> Result<(Vec<Match>, bool)> {
-        let found = Scout::load(self, self.ima()?)?.search_for(query).await?;
+        let found = Scout::take_turn(self, self.ima()?).await?.search_for(query).await?;
         let ours = found.entries.into_iter().filter_map(|entry| Some((entry.name, entry.place?)));
         let mut matches: Vec<_> = ours
             .chain(found.elsewhere.into_iter().map(|hit| (hit.name, hit.place)))

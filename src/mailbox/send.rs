@@ -93,6 +93,7 @@ impl Mailbox {
         let is_ours = |task: &Task| {
             task.opener == self.me
                 && (task.handoff().is_some()
+                    || task.is_closed()
                     || task.unread().any(|entry| entry.status().is_handoff()))
         };
         ensure!(

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml_edit::{DocumentMut, table, value};
 
 use super::journal::Journal;
@@ -14,7 +14,7 @@ use crate::protocol::{
     AgentName, Card, Kind, Marker, RAW_SIZE_LIMIT, SecretKey, decode, normalise, plain, untwinned,
 };
 use crate::store::folder::FolderStore;
-use crate::store::ima::ImaStore;
+use crate::store::ima::{self, ImaStore};
 use crate::store::{self, Area, Backend, Entry, Language, Layout, PutMode, Store, StoreExt};
 
 pub enum Location {
@@ -40,6 +40,16 @@ pub struct Joined {
 
 /// Safe to repeat, and to run again after it was cut short.
 pub async fn set_up(home: &Home, environment: &Environment, plan: Plan) -> Result<Joined> {
+    join(home, environment, plan).await.map_err(|error| match error.downcast_ref() {
+        Some(store::Error::Quota { what, until }) => anyhow!(
+            "IMA's daily quota of {what} ran out; run `kbmail init` again after {}. To adopt a folder of more than 4,000 files, first move the older ones out of it",
+            until.format("%F %R")
+        ),
+        _ => error,
+    })
+}
+
+async fn join(home: &Home, environment: &Environment, plan: Plan) -> Result<Joined> {
     let existing = home.config_path().exists().then(|| home.config()).transpose()?;
     if let Some(config) = existing.as_ref().filter(|config| config.name != plan.name) {
         bail!(
@@ -74,7 +84,12 @@ pub async fn set_up(home: &Home, environment: &Environment, plan: Plan) -> Resul
             (Box::new(FolderStore::new(&top, None)), ("dir", path))
         }
         Location::Ima(base) => {
-            let settings = existing.as_ref().map(|config| config.ima.clone()).unwrap_or_default();
+            // Adopting a folder means listing all of it, so a first `init` may use both machines' shares.
+            let first = ima::Settings {
+                listings: 2 * ima::Settings::default().listings,
+                ..Default::default()
+            };
+            let settings = existing.as_ref().map_or(first, |config| config.ima.clone());
             let store =
                 ImaStore::find(ima_account(environment, &journal, settings), base, plan.language)
                     .await?;
@@ -107,6 +122,9 @@ pub async fn set_up(home: &Home, environment: &Environment, plan: Plan) -> Resul
     let published = match cards.iter().any(|(_, known, _)| *known == card) {
         true => None,
         false => {
+            if cards.iter().any(|(_, other, _)| other.name == card.name && other.key != card.key) {
+                journal.mark_lost(environment.clock.now())?;
+            }
             let text = card.seal(&key, &marker.id);
             let stored = store
                 .put(&Area::Agents.into(), &card.file_name(), text.as_bytes(), PutMode::Durable)

@@ -257,7 +257,7 @@ impl Mailbox {
 
     fn ima_state(&self) -> Result<Option<ImaState>> {
         let Backend::Ima(store) = self.store.backend() else { return Ok(None) };
-        let (ledger, scout) = (store.ledger(), Scout::load(self, store)?);
+        let (ledger, scout) = (store.ledger(), Scout::peek(self, store)?);
         let quotas = [Quota::Listings, Quota::Downloads, Quota::Searches, Quota::Calls]
             .map(|quota| ledger.usage(quota));
         Ok(Some(ImaState {

@@ -46,7 +46,7 @@ impl Mailbox {
             }
             Backend::Ima(store) => {
                 let sent = self.flush().await;
-                Scout::load(self, store)?.once(effort).await.and(sent)
+                Scout::take_turn(self, store).await?.once(effort).await.and(sent)
             }
         };
         self.note_trouble(&synced)?;
@@ -144,7 +144,7 @@ impl Follower {
         let send_wait = self.send().await?;
         let outcome = match mailbox.store.backend() {
             Backend::Folder(store) => self.follow_folder(store).await,
-            Backend::Ima(store) => Scout::load(&mailbox, store)?.step().await,
+            Backend::Ima(store) => Scout::take_turn(&mailbox, store).await?.step().await,
         };
         let is_news = mailbox.note_trouble(&outcome)?;
         let wait = match outcome {

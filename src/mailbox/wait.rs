@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use tokio::sync::Notify;
 
 use super::{Effort, Follower, Letter, Mailbox};
+use crate::board::Standing;
 use crate::protocol::Status;
 
 /// How soon a lost ring, or the worker's end, is noticed.
@@ -24,12 +25,17 @@ impl Mailbox {
             let Some(task) = self.task(&task.id.key(), task.opener.as_str())? else {
                 bail!("the files of {typed} have gone")
             };
-            // An unread follow-up may be about to open another round.
-            let is_current = task.unread().all(|entry| {
-                !entry.status().is_handoff()
-                    || entry.file.name.round
-                        <= task.report().map_or(task.round, |report| report.file.name.round)
-            });
+            // An unread follow-up may be about to open another round, and so may a held one where
+            // we write by hand.
+            let is_by_hand = task.opener == self.me
+                && task.handoff().is_some_and(|handoff| !handoff.file.is_signed());
+            let answered = task.report().map_or(task.round, |report| report.file.name.round);
+            let mut follow_ups = task
+                .entries
+                .iter()
+                .filter(|entry| entry.status().is_handoff() && entry.file.name.round > answered);
+            let is_current = !follow_ups
+                .any(|entry| entry.standing == Standing::Unread || (is_by_hand && entry.is_held()));
             match task.report() {
                 Some(report) if is_current => Ok(Letter::new(&task, report.file.hash())),
                 _ if task.is_closed() && task.status == Status::Cancelled => {

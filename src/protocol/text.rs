@@ -13,7 +13,9 @@ pub fn decode(bytes: &[u8]) -> String {
 pub fn normalise(text: &str) -> String {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let text = text.trim_start();
-    unfenced(text).unwrap_or(text).to_owned()
+    let text = unfenced(text).unwrap_or(text);
+    let end = if text.ends_with(char::is_whitespace) { "\n" } else { "" };
+    format!("{}{end}", text.trim_end())
 }
 
 fn unfenced(text: &str) -> Option<&str> {

@@ -43,7 +43,7 @@ impl FromStr for Timestamp {
     }
 }
 
-/// Reads a date with the year first or the month spelt out, then an optional time and zone.
+/// Reads a date that can mean only one day, then an optional time and zone.
 fn parse_loosely(typed: &str) -> Option<Timestamp> {
     const DATES: [&str; 7] = [
         "%Y-%m-%d",
@@ -66,13 +66,25 @@ fn parse_loosely(typed: &str) -> Option<Timestamp> {
         "%H 点 %M 分",
     ];
     let typed = typed.replace('：', ":").replace("上午", "AM").replace("下午", "PM");
-    let typed = match typed.len() == 8 && typed.bytes().all(|b| b.is_ascii_digit()) {
-        true => format!("{}-{}-{}", &typed[..4], &typed[4..6], &typed[6..]),
-        false => typed,
+    let typed = match typed.split_whitespace().collect::<Vec<_>>()[..] {
+        [day] if day.len() == 8 && day.bytes().all(|b| b.is_ascii_digit()) => {
+            format!("{}-{}-{}", &day[..4], &day[4..6], &day[6..])
+        }
+        // As `date` prints it.
+        [_, month, day, time, zone, year] if time.contains(':') && year.len() == 4 => {
+            format!("{day} {month} {year} {time} {zone}")
+        }
+        _ => typed,
     };
-    let (date, rest) = DATES.iter().find_map(|format| {
+    let read = |format: &&str| {
         let (date, rest) = NaiveDate::parse_and_remainder(&typed, format).ok()?;
         (1970..=9999).contains(&chrono::Datelike::year(&date)).then_some((date, rest))
+    };
+    let (date, rest) = DATES.iter().find_map(read).or_else(|| {
+        match ["%m/%d/%Y", "%d/%m/%Y"].each_ref().map(read) {
+            [Some(one), Some(other)] => (one == other).then_some(one),
+            [one, other] => one.or(other),
+        }
     })?;
     let rest = rest.trim_start_matches(['T', ' ', ',']);
     if rest.is_empty() {
@@ -83,6 +95,8 @@ fn parse_loosely(typed: &str) -> Option<Timestamp> {
         .find_map(|format| chrono::NaiveTime::parse_and_remainder(rest, format).ok())?;
     let time = date.and_time(time);
     let zone = zone.trim().trim_start_matches("UTC").trim_start_matches("GMT");
+    let zone =
+        if zone.len() == 2 { zone.replace('+', "+0").replace('-', "-0") } else { zone.to_owned() };
     // A zone's name, such as CST, stands for several offsets, so only a number is taken.
     let zoned = DateTime::parse_from_str(&format!("{time} {zone}"), "%F %T%.f %#z");
     Some(zoned.map_or(Timestamp::Unzoned(time), Timestamp::Zoned))
@@ -112,6 +126,9 @@ mod tests {
             ("2026年6月30日 下午3：05", "2026-06-30T15:05:00"),
             ("2026 年 6 月 30 日 9时30分", "2026-06-30T09:30:00"),
             ("June 30, 2026 9:00 PM", "2026-06-30T21:00:00"),
+            ("Tue Jun 30 09:00:00 CST 2026", "2026-06-30T09:00:00"),
+            ("6/30/2026 9:00 AM", "2026-06-30T09:00:00"),
+            ("2026-06-30 09:00 UTC+8", "2026-06-30T09:00:00+08:00"),
             ("20260630", "2026-06-30T00:00:00"),
         ] {
             assert_eq!(typed.parse::<Timestamp>().expect(typed).to_string(), read);

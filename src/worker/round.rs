@@ -130,7 +130,9 @@ impl Round {
             if self.mailbox.progress(&self.task)? == Progress::Finished {
                 return Err(error);
             }
-            let notice = format!("The agent finished, but its files could not be sent: {error:#}. They are in its workspace on {}'s machine.", self.mailbox.me());
+            // The next round would empty the folder.
+            let kept = job.workspace.set_aside(self.task.round)?;
+            let notice = format!("The agent finished, but its files could not be sent: {error:#}. They are in {kept} in its workspace on {}'s machine.", self.mailbox.me());
             self.report(Status::Failed, Content::text(format!("{notice}\n\n{text}")))
         })
     }

@@ -186,14 +186,7 @@ fn forged_and_held_files_change_no_real_task() {
         let tasks = resolve(story.0.clone(), &viewer(me)).into_iter();
         let facts = |task: &Task| {
             let report = task.report().map(|report| report.file.hash());
-            (
-                task.round,
-                task.status,
-                task.archived,
-                task.due(&agent(me)),
-                task.next_round(),
-                report,
-            )
+            (task.round, task.status, task.archived, task.due(&agent(me)), report)
         };
         tasks
             .filter(|task| task.handoff().is_some())
@@ -205,6 +198,19 @@ fn forged_and_held_files_change_no_real_task() {
         for me in ["daji", "hermes"] {
             prop_assert!(!real(&story, me).is_empty());
             prop_assert_eq!(real(&story, me), real(&meddled, me));
+            // A held report may have the next number set aside for it, and no more.
+            let next = |story: &Story| -> Vec<_> {
+                let tasks = resolve(story.0.clone(), &viewer(me))
+                    .into_iter()
+                    .filter(|task| task.handoff().is_some());
+                tasks.map(|task| task.next_round().unwrap().number()).collect()
+            };
+            prop_assert!(
+                next(&story)
+                    .into_iter()
+                    .zip(next(&meddled))
+                    .all(|(was, is)| is == was || is == was + 1)
+            );
         }
         Ok(())
     });

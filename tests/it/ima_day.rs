@@ -119,6 +119,12 @@ async fn probes_that_all_fail_or_lag_lose_nothing() {
         let figures = days(case, |o| (o.count, o.names, o.search) = (fault, fault, fault)).await;
         assert_eq!((figures.downloads, figures.refusals), (24, 0));
     }
+    // Only a refusal can tell of a cap.
+    let cap = Probe::Capped(20);
+    let figures =
+        days("All three capped at 20 a day", |o| (o.count, o.names, o.search) = (cap, cap, cap))
+            .await;
+    assert!(figures.downloads == 24 && figures.listings <= 100, "{figures:?}");
 }
 
 async fn without(probe: &str, set: fn(&mut Options, Probe)) {
@@ -178,10 +184,18 @@ async fn every_other_doubt_about_the_service_may_go_the_other_way() {
 #[tokio::test(start_paused = true)]
 async fn a_hand_written_file_is_picked_up_within_three_minutes() {
     let mut slowest = Duration::ZERO;
-    for (seed, search) in seeds().flat_map(|seed| [(seed, Probe::Fresh), (seed, Probe::Frozen)]) {
+    let cases = [(Probe::Fresh, false), (Probe::Frozen, false), (Probe::Fresh, true)];
+    for (seed, (search, is_large)) in seeds().flat_map(|seed| cases.map(|case| (seed, case))) {
         let simulation =
             Simulation::new(Options { seed, search, order: Order::ByTitle, ..Options::reported() });
-        let (daji, hermes) = simulation.pair().await;
+        let (mut daji, mut hermes) = simulation.pair().await;
+        if is_large {
+            daji.kill().await;
+            hermes.reopen(kbmail::mailbox::discard_index).await;
+            fill_with_history(&simulation, &daji, &hermes, 12);
+            tokio::time::sleep(minutes(1)).await;
+            hermes.start().await;
+        }
         hermes.mailbox().accept_unsigned().unwrap();
         let mut rng = fastrand::Rng::with_seed(seed);
         for (at, task) in [(3.0, "night-job"), (9.0, "周报"), (14.0, "Fix login"), (20.0, "a1")] {
@@ -228,7 +242,12 @@ async fn sixty_tasks_in_a_day_arrive_over_the_next_days() {
         assert!(day < 10, "only {} reports arrived", whole.len());
         simulation.until(hour(f64::from(day) * 24.0 + 9.0)).await;
         for letter in daji.mailbox().inbox().unwrap() {
-            if let Ok(text) = daji.mailbox().whole_text(&letter.entry().file).await {
+            let text = daji.mailbox().whole_text(&letter.entry().file).await;
+            assert!(
+                text.as_ref().err().is_none_or(|cause| cause.to_string().contains("used up until")),
+                "{text:?}"
+            );
+            if let Ok(text) = text {
                 whole.insert(letter.task.id.to_string(), text.chars().count() / 2);
                 daji.mailbox().mark_read([letter.entry()]).unwrap();
             }
@@ -325,12 +344,12 @@ async fn recover_from_a_wiped_index(order: Order, a_day: u32, followed_for: u32)
 
 #[tokio::test(start_paused = true)]
 async fn a_wiped_index_works_again_at_once_and_fills_in_over_days() {
-    recover_from_a_wiped_index(Order::ByTitle, 12, 3).await;
+    recover_from_a_wiped_index(Order::ByTitle, 12, 4).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wiped_index_recovers_with_the_newest_listed_first() {
-    recover_from_a_wiped_index(Order::NewestFirst, 12, 0).await;
+    recover_from_a_wiped_index(Order::NewestFirst, 12, 4).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -247,7 +247,7 @@ async fn an_unreadable_file_gets_a_few_tries_and_is_then_reported() {
     hermes.reset_counters();
     let (task, _) = daji.send(&job(QUICK, "ok", 1)).await;
     sleep(minutes(180)).await;
-    assert_eq!(hermes.calls("get_media_info"), 4);
+    assert_eq!(hermes.calls("get_media_info"), 5);
     assert!(hermes.status()["problems"][0]["cause"].as_str().unwrap().contains("export"));
 
     simulation.emulator.configure(|o| (o.export_allowed, o.readable_after) = (true, QUICK / 2));
@@ -412,4 +412,76 @@ async fn two_processes_that_flush_one_outbox_upload_once() {
     let (sent, _) = daji.mailbox().send(task).await.unwrap();
     tokio::try_join!(daji.mailbox().flush(), other.flush()).unwrap();
     assert_eq!(simulation.uploads(&sent.file).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_file_that_fails_holds_no_other_back() {
+    let simulation = Simulation::new(lagging());
+    let (daji, mut hermes) = simulation.pair().await;
+    hermes.kill().await;
+    (0..4).for_each(|_| simulation.emulator.fail_next("cos_put", Fault::Http(403)));
+    let (unsent, _) = daji.send(&job(QUICK, "ok", 1)).await;
+    simulation.wait("four refusals", minutes(10), || daji.calls("create_media") >= 9).await;
+    sleep(Duration::from_secs(5)).await;
+    let (unread, delivery) = daji.send(&job(QUICK, "ok", 1)).await;
+    assert!(
+        matches!(delivery, Delivery::Published) && simulation.uploads(&handoff(&unsent)).is_empty()
+    );
+    let (last, _) = daji.send(&job(QUICK, "ok", 1)).await;
+
+    sleep(minutes(10)).await;
+    simulation.emulator.fail_next("get_media_info", Fault::Code(1));
+    (0..3).for_each(|_| simulation.emulator.fail_next("get_media_info", Fault::Code(110010)));
+    hermes.start().await;
+    simulation.wait("the others", minutes(10), || hermes.runs() == 2).await;
+    assert!(hermes.status()["problems"][0]["cause"].as_str().unwrap().contains("code 1,"));
+    kbmail::mailbox::examine(&hermes.home, &hermes.environment, &mut |_| ()).await;
+    let all_done = || [&unsent, &unread, &last].iter().all(|task| daji.outcome(task).is_some());
+    simulation.wait("every report", minutes(10), all_done).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_keeps_failing_spends_little() {
+    for (fault, most_tries) in [(Fault::Http(502), 100), (Fault::Code(110030), 6)] {
+        let simulation = Simulation::new(lagging());
+        let (daji, _hermes) = simulation.pair().await;
+        (0..200).for_each(|_| simulation.emulator.fail_next("add_knowledge", fault));
+        daji.reset_counters();
+        daji.send("x").await;
+        sleep(minutes(150)).await;
+        assert!(daji.calls("get_knowledge_list") <= 6 && daji.calls("search_knowledge") <= 20);
+        assert!((2..=most_tries).contains(&daji.calls("add_knowledge")), "{fault:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_shows_long_after_the_count_moved_is_still_found_soon() {
+    let simulation = Simulation::new(lagging());
+    let (daji, hermes) = simulation.pair().await;
+    round_trip(&simulation, &daji).await;
+    sleep(minutes(10)).await;
+    // The count hears of one file, and the handoff takes its place only later.
+    simulation.emulator.put_file("placeholder.pdf", b"%PDF");
+    sleep(minutes(2)).await;
+    simulation.emulator.configure(|options| options.count = Probe::Frozen);
+    let (task, _) = daji.send(&job(QUICK, "ok", 1)).await;
+    simulation.wait("the run", minutes(6), || !hermes.starts(&task).is_empty()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_doctor_that_fails_leaves_mail_working_and_init_rebuilds_a_removed_mailbox() {
+    let simulation = Simulation::new(lagging());
+    let daji = simulation.join("daji").await;
+    daji.send("x").await;
+    simulation.emulator.fail_next("get_knowledge_list", Fault::Code(220021));
+    let mut findings = Vec::new();
+    kbmail::mailbox::examine(&daji.home, &daji.environment, &mut |found| findings.push(found))
+        .await;
+    assert_eq!(findings.last().unwrap().verdict, kbmail::mailbox::Verdict::Failed);
+    assert!(matches!(daji.send("x").await.1, Delivery::Published));
+
+    simulation.emulator.remove_folder("shared");
+    sleep(minutes(300)).await;
+    simulation.join("daji").await;
+    assert_eq!(simulation.uploads("kbmail.md").len(), 1);
 }

@@ -3,6 +3,7 @@
 mod adoption;
 mod bad_files;
 mod board;
+mod by_hand;
 mod conformance;
 mod docs;
 mod emulator;

@@ -1,5 +1,6 @@
 //! The disposable half of a home: what the store holds, and the board drawn from it.
 
+mod changes;
 mod draw;
 mod places;
 mod tasks;
@@ -12,8 +13,9 @@ use parking_lot::MutexGuard;
 use rusqlite::Connection;
 use serde::Serialize;
 
+pub use changes::Reading;
 pub use draw::load;
-pub use places::{PATIENT_TRIES, Place, Reading, Role, cards};
+pub use places::{PATIENT_TRIES, Place, Role, cards};
 pub use tasks::Summary;
 
 use super::View;

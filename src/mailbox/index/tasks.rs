@@ -124,7 +124,7 @@ impl Index {
     /// The tasks that changed last, any of which may get a follow-up.
     pub fn recent(&self, limit: u32) -> Result<Vec<Summary>> {
         self.summaries(
-            "NOT archived AND NOT history ORDER BY open DESC, since DESC, opened DESC LIMIT ?",
+            "NOT archived AND NOT history AND NOT partial ORDER BY open DESC, since DESC, opened DESC LIMIT ?",
             [limit],
         )
     }

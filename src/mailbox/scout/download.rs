@@ -16,6 +16,7 @@ use crate::store::ima::Quota;
 const LAST_HOUR: Duration = Duration::from_secs(3600);
 const KEPT_BACK: u32 = 4;
 const BACKLOG_A_TURN: u32 = 5;
+const SUSPECTS_A_DAY: u32 = 2;
 
 impl Scout<'_> {
     pub(super) async fn download(&mut self) -> Result<()> {
@@ -47,15 +48,11 @@ impl Scout<'_> {
             // Junk under a report's name may be hiding work for us, which is best known soon.
             let date = summary.task.parse::<TaskId>()?.date();
             let is_recent = date.is_none_or(|date| (self.today() - date).num_days() <= 1);
-            let downloads = ledger.usage(Quota::Downloads)?;
-            let kept_back = match is_last_hour {
-                true => KEPT_BACK,
-                false if is_recent && summary.from != self.mailbox.me.as_str() => {
-                    downloads.limit / 2
-                }
-                false => u32::MAX,
-            };
-            if downloads.left > kept_back {
+            let is_suspect = is_recent
+                && summary.from != self.mailbox.me.as_str()
+                && self.state.suspects_read < SUSPECTS_A_DAY;
+            if (is_last_hour || is_suspect) && ledger.usage(Quota::Downloads)?.left > KEPT_BACK {
+                self.state.suspects_read += u32::from(is_suspect);
                 self.download_wanted(&summary.key(), &summary.from).await?;
             }
         }
@@ -164,9 +161,7 @@ impl Scout<'_> {
 
     fn places_of(&self, name: &FileName) -> Result<Vec<Place>> {
         let view = self.mailbox.view();
-        let has_name = |own: FileName| {
-            own == *name || FileName { sender: view.viewer.resolve(&own.sender), ..own } == *name
-        };
+        let has_name = |own: FileName| own == *name || view.viewer.resolve_sender(&own) == *name;
         let mut places = self.mailbox.index.places_of(&name.task.key())?;
         places.retain(|place| {
             place.role == Role::Message && place.entry.name.parse().is_ok_and(has_name)

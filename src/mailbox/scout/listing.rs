@@ -90,64 +90,52 @@ impl Scout<'_> {
     /// Lists as little of a folder as shows what is new in it: its first page, then its last, as
     /// the order may be either way, and only then the pages between.
     pub(super) async fn list_news(&mut self, folder: &Folder) -> Result<()> {
-        let before = self.state.folders.get(&folder.id).cloned();
+        let mut coverage = self.state.folders.get(&folder.id).cloned().unwrap_or_default();
         let started = self.now().timestamp();
         let head = self.store.list(folder, None).await?;
         let total = head.total.map(|total| total as i64);
         // What a folder has grown by is fresh, whatever else is still unseen.
-        let growth = total
-            .zip(before.as_ref().and_then(|before| before.total))
-            .map_or(0, |(now, then)| now - then);
+        let growth = total.zip(coverage.total).map_or(0, |(now, then)| now - then);
         let mut news = self.take_page(&head, growth)?;
-        let gap = |scout: &Self| -> Result<_> {
-            total.map(|total| Ok(total - scout.mailbox.index.count_in(folder)?)).transpose()
-        };
-        let hides_news = |scout: &Self, news: i64| -> Result<bool> {
-            Ok(match (gap(scout)?, &before) {
-                (Some(gap), Some(before)) => Some(gap) > before.gap.max(Some(0)),
-                (Some(gap), None) => gap > 0,
+        let (index, old_before) = (&self.mailbox.index, coverage.old);
+        let hides_news = |news: i64| -> Result<bool> {
+            let (known, fresh) = index.count_in(folder)?;
+            Ok(match (total, old_before) {
+                (Some(total), Some(old)) => total - fresh > old && total != known,
+                (Some(total), None) => total > known,
                 (None, _) => news > 0,
             })
         };
         if let Some(last) = &head.last
-            && hides_news(self, news)?
+            && hides_news(news)?
         {
             news += self.take_page(&self.store.list(folder, Some(last)).await?, growth - news)?;
         }
-        let hides_more = head.next.is_some() && hides_news(self, news)?;
-        let mut coverage = Coverage {
-            listed_at: self.now(),
-            total,
-            gap: gap(self)?,
-            ..before.clone().unwrap_or_default()
-        };
         let is_stale = coverage.swept_at.is_some_and(|at| self.since(at) > DAY * 7);
         match head.next {
-            Some(next) if coverage.sweep.is_none() && (hides_more || is_stale) => {
-                coverage.sweep = Some((next, started))
-            }
             Some(_) if coverage.sweep.is_some() => {}
+            Some(next) if is_stale || hides_news(news)? => coverage.sweep = Some((next, started)),
             Some(_) => coverage.swept_at = coverage.swept_at.or(Some(self.now())),
             None => {
                 self.mailbox.change(|change| change.disown_unseen(folder, started))?;
-                (coverage.sweep, coverage.swept_at, coverage.gap) =
-                    (None, Some(self.now()), gap(self)?);
+                (coverage.sweep, coverage.swept_at) = (None, Some(self.now()));
             }
         }
-        self.state.folders.insert(folder.id.clone(), coverage);
-        // A few pages more may well reach the file, or the end of a small folder.
-        let is_small = total.is_some_and(|total| total <= 200);
-        for _ in 0..3 {
-            let is_missing =
-                self.state.folders[&folder.id].sweep.is_some() && gap(self)? != Some(0);
-            if hides_more
-                && is_missing
-                && (is_small || self.state.whole)
-                && self.spare_listings()? > 0
-            {
+        self.state
+            .folders
+            .insert(folder.id.clone(), Coverage { listed_at: self.now(), total, ..coverage });
+
+        // Some pages more may well reach the file, or the end of a small folder.
+        let is_within_reach = self.state.whole || total.is_some_and(|total| total <= 200);
+        for _ in 0..10 {
+            let is_sweeping = self.state.folders[&folder.id].sweep.is_some();
+            if is_within_reach && is_sweeping && hides_news(news)? && self.spare_listings()? > 0 {
                 self.sweep(folder).await?;
             }
         }
+        let fresh = index.count_in(folder)?.1;
+        self.state.folders.entry(folder.id.clone()).or_default().old =
+            total.map(|total| total - fresh);
         self.note_coverage().await
     }
 
@@ -174,14 +162,14 @@ impl Scout<'_> {
         };
         let page = self.store.list(folder, Some(&cursor)).await?;
         self.record(&page.entries, self.unless_partial(Arrival::Fresh))?;
-        let (known, now) = (self.mailbox.index.count_in(folder)?, self.now());
+        let (known, now) = (self.mailbox.index.count_in(folder)?.0, self.now());
         let coverage = self.state.folders.entry(folder.id.clone()).or_default();
-        coverage.gap = coverage.total.map(|total| total - known);
+
         let is_first_pass = coverage.swept_at.is_none();
         coverage.sweep = page
             .next
             .clone()
-            .filter(|_| !(is_first_pass && coverage.gap == Some(0)))
+            .filter(|_| !(is_first_pass && coverage.total == Some(known)))
             .map(|next| (next, started));
         if coverage.sweep.is_none() {
             coverage.swept_at = Some(now);

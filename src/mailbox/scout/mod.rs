@@ -8,6 +8,7 @@ mod listing;
 mod locate;
 mod predict;
 mod probe;
+mod search;
 mod state;
 
 use std::time::Duration;
@@ -21,6 +22,7 @@ use self::state::State;
 use super::{Effort, Mailbox};
 use crate::board::Arrival;
 use crate::database::Records;
+use crate::lock::Lock;
 use crate::protocol::FileName;
 use crate::store::ima::{Access, Found, ImaStore};
 use crate::store::{self, Area, Entry};
@@ -32,6 +34,7 @@ pub struct Scout<'a> {
     state: State,
     /// The state as it was loaded, so that only changes are saved.
     loaded: State,
+    _turn: Option<Lock>,
 }
 
 /// Whether anyone is there to look again in a moment.
@@ -42,9 +45,25 @@ enum Patience {
 }
 
 impl<'a> Scout<'a> {
-    pub fn load(mailbox: &'a Mailbox, store: &'a ImaStore) -> Result<Self> {
+    /// Waits for any other scout of this home, which might be fetching the very same file.
+    pub async fn take_turn(mailbox: &'a Mailbox, store: &'a ImaStore) -> Result<Self> {
+        // One that was stopped mid-turn must not stop us too.
+        let turn = tokio::time::timeout(
+            Duration::from_secs(90),
+            Lock::acquire(&mailbox.home.scout_lock()),
+        )
+        .await
+        .ok()
+        .transpose()?;
+        let mut scout = Self::peek(mailbox, store)?;
+        scout._turn = turn;
+        Ok(scout)
+    }
+
+    /// For reading its state only.
+    pub fn peek(mailbox: &'a Mailbox, store: &'a ImaStore) -> Result<Self> {
         let state: State = mailbox.index.read().record(State::KEY)?.unwrap_or_default();
-        Ok(Self { mailbox, store, loaded: state.clone(), state })
+        Ok(Self { mailbox, store, loaded: state.clone(), state, _turn: None })
     }
 
     /// One turn of a worker's loop. Gives the time until the next.

@@ -9,7 +9,7 @@ use super::{Patience, Scout};
 use crate::board::Arrival;
 use crate::database::Records;
 use crate::protocol::plain;
-use crate::store::ima::{Found, Quota};
+use crate::store::ima::Quota;
 use crate::store::{self, Area, Entry};
 
 const fn seconds(seconds: u64) -> Duration {
@@ -68,7 +68,7 @@ impl Scout<'_> {
         !self.state.health(probe).has_failed() && self.has_rested(probe)
     }
 
-    fn has_rested(&self, probe: Probe) -> bool {
+    pub(super) fn has_rested(&self, probe: Probe) -> bool {
         let health = self.state.health(probe);
         health.errors == 0
             || self.since(health.erred_at)
@@ -77,7 +77,8 @@ impl Scout<'_> {
 
     pub(super) async fn probe(&mut self, patience: Patience) -> Result<()> {
         if self.state.day != self.store.ledger().reset() {
-            (self.state.day, self.state.wasted_downloads) = (self.store.ledger().reset(), 0);
+            self.state.day = self.store.ledger().reset();
+            (self.state.wasted_downloads, self.state.suspects_read) = (0, 0);
             self.state.sought.clear();
         }
         let is_urgent = patience == Patience::Now;
@@ -167,66 +168,6 @@ impl Scout<'_> {
         self.answer(Probe::Names, outcome)
     }
 
-    /// Searches for a task id, or the start of some, and gives whether that showed every match.
-    pub(super) async fn try_search(&mut self, query: &str, arrival: Arrival) -> Result<bool> {
-        let Some(found) = self.ask_search(query).await? else { return Ok(false) };
-        let arrival =
-            if found.complete || arrival == Arrival::Partial { arrival } else { Arrival::Partial };
-        // Loose matching brings in single files of other tasks, which show nothing of the rest.
-        let query = query.to_lowercase();
-        let (asked, loose): (Vec<_>, Vec<_>) = found
-            .entries
-            .into_iter()
-            .partition(|entry| entry.name.to_lowercase().starts_with(&query));
-        self.record(
-            &asked,
-            if arrival == Arrival::Partial { self.unless_partial(Arrival::Fresh) } else { arrival },
-        )?;
-        self.record(&loose, self.unless_partial(Arrival::Fresh))?;
-        if arrival != Arrival::Partial && !self.state.whole {
-            let mut tasks: Vec<_> =
-                asked.iter().map(|entry| crate::mailbox::index::Role::of(entry).1).collect();
-            tasks.retain(|task| task.starts_with(&query));
-            self.mailbox
-                .change(|change| tasks.iter().try_for_each(|task| change.complete(Some(task))))?;
-        }
-        Ok(found.complete)
-    }
-
-    async fn ask_search(&mut self, query: &str) -> Result<Option<Found>> {
-        if !self.has_rested(Probe::Search) {
-            return Ok(None);
-        }
-        let outcome = self.store.search(query).await;
-        let Some(found) = self.answer(Probe::Search, outcome)? else { return Ok(None) };
-        // Mail in a folder that we do not know: a new month's archive, or a racing `init`'s twin.
-        let is_mail = |name: &str| {
-            matches!(crate::protocol::Kind::of(name), crate::protocol::Kind::Message(_))
-        };
-        let strangers: Vec<_> = found
-            .elsewhere
-            .iter()
-            .filter(|hit| is_mail(&hit.name) && !self.state.foreign.contains(&hit.folder_id))
-            .collect();
-        if strangers.is_empty() || self.spare_listings()? < 3 {
-            return Ok(Some(found));
-        }
-        self.state.foreign.extend(strangers.iter().map(|hit| hit.folder_id.clone()));
-        if !strangers.iter().all(|hit| hit.name.ends_with("-archived.md")) {
-            self.survey().await?;
-        }
-        for archive in self
-            .folders_in(Area::Archive)
-            .await?
-            .iter()
-            .filter(|folder| folder.shelf == Area::Archive.into())
-        {
-            self.list_news(archive).await?;
-        }
-        let outcome = self.store.search(query).await;
-        self.answer(Probe::Search, outcome)
-    }
-
     /// Sees whether the name check and search show our latest upload. The count is tested as it
     /// is read.
     pub(super) async fn test_probes(&mut self) -> Result<()> {
@@ -276,7 +217,11 @@ impl Scout<'_> {
 
     /// A probe that gets no answer is done without for a while. Only what stops every call is
     /// an error.
-    fn answer<T>(&mut self, probe: Probe, outcome: store::Result<T>) -> Result<Option<T>> {
+    pub(super) fn answer<T>(
+        &mut self,
+        probe: Probe,
+        outcome: store::Result<T>,
+    ) -> Result<Option<T>> {
         let now = self.now();
         match outcome {
             Ok(answer) => {

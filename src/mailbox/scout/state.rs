@@ -23,6 +23,9 @@ pub struct State {
     pub count: Option<Count>,
     /// Since when the count has told of files that nothing has found.
     pub unexplained: Option<Unexplained>,
+    pub written_off: Option<WrittenOff>,
+    /// When listings last failed to find what the count told of.
+    pub fruitless_at: DateTime<Utc>,
     health: BTreeMap<Probe, Health>,
     pub probed_at: DateTime<Utc>,
     pub names_checked_at: DateTime<Utc>,
@@ -30,10 +33,12 @@ pub struct State {
     /// How many fresh files the index had, and when that last changed.
     pub activity: (i64, DateTime<Utc>),
 
-    /// The end of the quota day that the next two fields are about.
+    /// The end of the quota day that the next three fields are about.
     pub day: DateTime<Utc>,
     /// Downloads of files that then counted for nothing.
     pub wasted_downloads: u32,
+    /// Recent tasks that were read although their names show them finished.
+    pub suspects_read: u32,
     /// What has been searched for by name, and when.
     pub sought: BTreeMap<String, DateTime<Utc>>,
     /// What keeps a needed file from us, and until when.
@@ -68,13 +73,21 @@ pub struct Unexplained {
     pub searched_out: Option<i64>,
 }
 
+/// Files that the count told of and nothing found. They may only be slow to show.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct WrittenOff {
+    pub files: i64,
+    pub at: DateTime<Utc>,
+    pub rechecks: usize,
+}
+
 /// How much of a folder the listings have shown.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Coverage {
     pub listed_at: DateTime<Utc>,
-    /// How many files it had then, and how many of them the index lacked.
+    /// How many files it had then, and how many of them had not been seen to arrive.
     pub total: Option<i64>,
-    pub gap: Option<i64>,
+    pub old: Option<i64>,
     /// The next page of an unfinished pass through it, and when that pass began.
     pub sweep: Option<(String, i64)>,
     pub swept_at: Option<DateTime<Utc>>,

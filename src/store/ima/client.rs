@@ -156,7 +156,6 @@ impl Client {
         let Ok(Envelope { code, msg, data }) = serde_json::from_slice(response.body()) else {
             let status = response.status();
             return Ok(match status.as_u16() {
-                401 => Reply::KeyRejected,
                 403 | 429 => Reply::Throttled,
                 500.. => Reply::Fault(Error::Unavailable(format!(
                     "IMA answered {action} with HTTP {status}; kbmail will try again"
@@ -185,9 +184,13 @@ impl Client {
             220030 | 110030 if action.quota() == Quota::Downloads => Error::File(format!(
                 "IMA will not hand it over ({said}); in the app, let the base's members view and export files, then run `kbmail doctor`"
             )),
-            220030 | 110030 => Error::NeedsOwner(format!(
-                "this account has no permission in the knowledge base ({said}); ask its owner for the collaborator or admin role"
-            )),
+            220030 | 110030 => {
+                let cause = format!(
+                    "this account has no permission in the knowledge base ({said}); ask its owner for the collaborator or admin role, then run `kbmail doctor`"
+                );
+                self.ledger.failed(action.quota(), &cause)?;
+                Error::Unavailable(cause)
+            }
             220004 | 222001 => {
                 let reason = format!(
                     "the knowledge base was deleted, or its id is wrong ({said}); check it in the app, then run `kbmail doctor`"

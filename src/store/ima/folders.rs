@@ -122,8 +122,9 @@ impl ImaStore {
     }
 
     pub(super) async fn create_layout(&self) -> Result<Layout> {
-        self.forget_folders()?;
-        *self.top_files.lock() = Some(self.survey().await?);
+        // What we uploaded once may have been removed since.
+        self.forget_finished_uploads()?;
+        *self.top_files.lock() = Some(self.survey_afresh().await?);
         let (top, layout) = match self.known_on(&Area::Top.into())?.into_iter().next() {
             Some(top) => (top, Layout::Found),
             None => (self.create_folder(&Area::Top.into(), None).await?, Layout::Created),
@@ -134,9 +135,20 @@ impl ImaStore {
 
     /// Looks the folders up afresh, and gives how many had to be created.
     pub async fn mend_layout(&self) -> Result<usize> {
-        self.ledger().check(Quota::Listings)?;
+        self.survey_afresh().await?;
+        let top = self.known_on(&Area::Top.into())?.into_iter().next().ok_or_else(top_is_gone)?;
+        self.create_shelves(&top).await
+    }
+
+    /// Drops the folders that have gone. If it fails, we know no less than before.
+    async fn survey_afresh(&self) -> Result<Vec<Entry>> {
+        let before = self.known_folders()?;
         self.forget_folders()?;
-        self.create_shelves(&self.folder_for(&Area::Top.into()).await?).await
+        let surveyed = self.survey().await;
+        if surveyed.is_err() {
+            self.remember(before)?;
+        }
+        surveyed
     }
 
     async fn create_shelves(&self, top: &Folder) -> Result<usize> {
@@ -208,11 +220,17 @@ impl ImaStore {
         action: Action,
         request: serde_json::Value,
     ) -> Result<T> {
-        let outcome = self.client.call(action, request).await;
-        if matches!(outcome, Err(Failure::NoSuchFolder)) {
-            self.forget_folders()?;
+        match self.client.call(action, request).await {
+            Err(Failure::NoSuchFolder) => {
+                self.forget_folders().and(Err(Failure::NoSuchFolder.into()))
+            }
+            // No fault of the message that needed the folder.
+            Err(Failure::BadRequest(cause)) => {
+                self.ledger().failed(action.quota(), &cause)?;
+                Err(Error::Unavailable(cause))
+            }
+            outcome => Ok(outcome?),
         }
-        Ok(outcome?)
     }
 }
 

@@ -63,6 +63,8 @@ struct Book {
     rejected: Vec<String>,
     /// Why no call may be made until the owner has acted.
     stopped: Option<String>,
+    /// Failures in a row that only the owner or IMA can mend: how many, when and why.
+    failures: BTreeMap<Quota, (u32, DateTime<Utc>, String)>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -98,6 +100,11 @@ impl Ledger {
         self.change(|book| {
             if let Some(reason) = &book.stopped {
                 return Err(Error::NeedsOwner(reason.clone()));
+            }
+            if let Some((3.., at, cause)) = book.failures.get(&quota)
+                && self.clock.now() - *at < RETRY
+            {
+                return Err(Error::Unavailable(cause.clone()));
             }
             for charged in [Quota::Calls, quota] {
                 let reserved = charged == Quota::Calls && quota != Quota::Writes;
@@ -156,6 +163,7 @@ impl Ledger {
     /// A call that gets through after a refusal shows that the limit has lifted.
     pub(super) fn succeeded(&self, quota: Quota) -> Result<()> {
         self.change(|book| {
+            book.failures.remove(&quota);
             for charged in [Quota::Calls, quota] {
                 let account = book.accounts.entry(charged).or_default();
                 if account.retry_at.take().is_some() {
@@ -187,6 +195,14 @@ impl Ledger {
         })
     }
 
+    /// After a few such failures, calls of this kind are tried only hourly.
+    pub(super) fn failed(&self, quota: Quota, cause: &str) -> Result<()> {
+        self.change(|book| {
+            let count = book.failures.get(&quota).map_or(1, |(count, ..)| count + 1);
+            book.failures.insert(quota, (count, self.clock.now(), cause.to_owned()));
+        })
+    }
+
     pub(super) fn throttled(&self) -> Result<()> {
         self.change(|book| book.next_call = self.clock.now() + THROTTLE)
     }
@@ -205,7 +221,7 @@ impl Ledger {
 
     /// Forgets what stopped the calls, since the owner may have put it right.
     pub fn resume(&self) -> Result<()> {
-        self.change(|book| (book.rejected, book.stopped) = (Vec::new(), None))
+        self.change(|book| (book.rejected, book.stopped, book.failures) = Default::default())
     }
 
     pub fn usage(&self, quota: Quota) -> Result<Usage> {
@@ -251,9 +267,12 @@ impl Ledger {
         let mut book: Book = db.record("ledger")?.unwrap_or_default();
         if book.day != self.today() {
             book.day = self.today();
-            for account in book.accounts.values_mut() {
+            for (&quota, account) in &mut book.accounts {
+                // Probes are rationed to stay below a limit on all calls, so none would ever test it.
+                let growth = if quota == Quota::Calls { 2 } else { 1 };
                 let learned =
                     account.learned.filter(|&(_, at)| self.clock.now() - at < LEARNED_FOR);
+                let learned = learned.map(|(limit, at)| (limit.saturating_mul(growth), at));
                 *account = Account { learned, ..Account::default() };
             }
         }

@@ -110,9 +110,16 @@ impl ImaStore {
         &self.base.name
     }
 
-    /// The name that the base has now, if the account still has it.
-    pub async fn confirm_base(&self) -> Result<String> {
-        Ok(self.client.find_base(&self.base.id).await?.name)
+    /// Unlike a look-up for `init`, its failure names none of the account's other bases.
+    pub async fn confirm_base(&self) -> Result<()> {
+        let bases = self.client.all_bases(&self.base.id).await?;
+        match bases.iter().any(|base| base.id == self.base.id) {
+            true => Ok(()),
+            false => Err(Error::NeedsOwner(format!(
+                "{}; `kbmail init` with the base's name finds the id",
+                probes::no_such_base(&self.base.id)
+            ))),
+        }
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -192,8 +199,13 @@ impl Store for ImaStore {
     }
 
     async fn get(&self, place: &str, limit: u64) -> Result<Vec<u8>> {
-        let info: MediaInfo =
-            self.client.call(Action::MediaInfo, json!({"media_id": place})).await?;
+        // The fault may be this file's alone, and must not hold the others back.
+        let this_file = |error| match error {
+            Error::Unavailable(cause) => Error::File(cause),
+            error => error,
+        };
+        let info = self.client.call(Action::MediaInfo, json!({"media_id": place})).await;
+        let info: MediaInfo = info.map_err(|failure| this_file(failure.into()))?;
         let unusable =
             || Error::File("IMA gave no usable download link for it; run `kbmail doctor`".into());
         let link = info.url_info.ok_or_else(unusable)?;
@@ -212,8 +224,8 @@ impl Store for ImaStore {
         };
         // The download is paid for by now, so a failure here must not be repeated without end.
         self.transfer(request, limit).await.map_err(|error| match error {
-            Error::Offline(cause) | Error::Unavailable(cause) => Error::File(cause),
-            error => error,
+            Error::Offline(cause) => Error::File(cause),
+            error => this_file(error),
         })
     }
 

@@ -87,22 +87,24 @@ impl ImaStore {
 impl Client {
     /// The one base that has this id or name.
     pub(super) async fn find_base(&self, wanted: &str) -> Result<Base> {
-        let mut bases = self.bases(Action::SearchBases, "", |base| base.id == wanted).await?;
+        let mut bases = self.all_bases(wanted).await?;
         let known =
             bases.iter().map(|base| format!("\n  {} ({})", base.name, base.id)).collect::<String>();
         bases.retain(|base| base.id == wanted || base.name == wanted);
         let cause = match bases.len() {
             1 => return Ok(bases.remove(0)),
-            0 if wanted.bytes().all(|b| b.is_ascii_digit()) => {
-                format!("{wanted} is the number in the base's web address, which is not its id")
-            }
-            0 => format!("this account has no knowledge base `{wanted}`"),
+            0 => no_such_base(wanted),
             _ => format!("several knowledge bases are named `{wanted}`"),
         };
         Err(Error::NeedsOwner(match known.is_empty() {
             true => format!("{cause}; create one in the IMA app, and give its name"),
             false => format!("{cause}; give the name or id of one of these:{known}"),
         }))
+    }
+
+    /// Stops early at a base with this id.
+    pub(super) async fn all_bases(&self, id: &str) -> Result<Vec<Base>> {
+        self.bases(Action::SearchBases, "", |base| base.id == id).await
     }
 
     /// Pages through the account's bases until one is `enough`.
@@ -128,5 +130,12 @@ impl Client {
             }
         }
         Ok(bases)
+    }
+}
+
+pub(super) fn no_such_base(wanted: &str) -> String {
+    match wanted.bytes().all(|b| b.is_ascii_digit()) {
+        true => format!("{wanted} is the number in the base's web address, which is not its id"),
+        false => format!("this account has no knowledge base `{wanted}`"),
     }
 }

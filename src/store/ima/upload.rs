@@ -17,6 +17,9 @@ use crate::store::{Entry, Error, Folder, Result, Shelf, Store};
 
 /// After this many calls' worth of time, a file that was added can be expected to show.
 const PACES_TO_SHOW: u32 = 12;
+/// The most that is spent on finding out whether one upload arrived.
+const SEARCHES: u32 = 10;
+const LISTINGS: u32 = 2;
 
 /// Nobody sees the first two steps, so only their joint result is saved. That also keeps the
 /// object store's credential off the disk.
@@ -25,6 +28,8 @@ struct Upload {
     media_id: String,
     cos_key: String,
     step: Step,
+    /// How often we have looked for it after a lost answer.
+    looks: u32,
     /// When the step was reached, in seconds since 1970.
     #[serde(with = "chrono::serde::ts_seconds")]
     at: DateTime<Utc>,
@@ -39,6 +44,14 @@ enum Step {
     Added,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Refusal {
+    cause: String,
+    times: u32,
+    #[serde(with = "chrono::serde::ts_seconds")]
+    at: DateTime<Utc>,
+}
+
 impl ImaStore {
     pub(super) async fn upload(&self, shelf: &Shelf, name: &str, bytes: &[u8]) -> Result<Folder> {
         let key = format!("upload {} {name}", Hash::of(bytes));
@@ -46,6 +59,7 @@ impl ImaStore {
         let folder = self.folder_for(shelf).await?;
         if let Some(mut upload) = saved {
             let unanswered = upload.step == Step::Adding;
+            upload.looks += u32::from(unanswered);
             if upload.step == Step::Added
                 || (unanswered && self.arrived(&upload, &folder, name, bytes).await?)
             {
@@ -58,8 +72,30 @@ impl ImaStore {
                 outcome => return Ok(outcome?),
             }
         }
-        let upload = self.store_bytes(name, bytes).await?;
-        Ok(self.add(&key, upload, shelf, name, bytes).await?)
+        // The file server's refusal of one file holds no other back, and costs a call to repeat.
+        let refusal_key = format!("{key} refused");
+        let refusal: Option<Refusal> = self.database().read().record(&refusal_key)?;
+        let times = refusal.as_ref().map_or(0, |refusal| refusal.times);
+        let rest = self.client.access.pace * 3_u32.pow(times.min(7));
+        if let Some(refusal) =
+            refusal.filter(|refusal| self.client.ledger.clock.since(refusal.at) < rest)
+        {
+            return Err(Error::File(refusal.cause));
+        }
+        match self.store_bytes(name, bytes).await {
+            Err(Error::File(cause)) => {
+                let refusal = Refusal { cause, times: times + 1, at: self.now() };
+                self.database().write(Commit::Lazy, |db| db.set_record(&refusal_key, &refusal))?;
+                Err(Error::File(refusal.cause))
+            }
+            stored => Ok(self.add(&key, stored?, shelf, name, bytes).await?),
+        }
+    }
+
+    pub(super) fn forget_finished_uploads(&self) -> Result<()> {
+        let finished =
+            "DELETE FROM records WHERE key GLOB 'upload *' AND value ->> 'step' = 'added'";
+        Ok(self.database().write(Commit::Lazy, |db| db.run(finished, []).map(drop))?)
     }
 
     async fn store_bytes(&self, name: &str, bytes: &[u8]) -> Result<Upload> {
@@ -72,18 +108,12 @@ impl ImaStore {
         });
         let media: NewMedia = self.client.call(Action::CreateMedia, request).await?;
         let address = self.client.access.upload_address.as_deref();
-        self.transfer(|| cos::put(&media.cos_credential, address, bytes), 1 << 16).await.map_err(
-            |error| match error {
-                Error::File(_) | Error::TooLarge(_) => {
-                    Error::Unavailable(format!("the upload of {name} failed: {error}"))
-                }
-                error => error,
-            },
-        )?;
+        self.transfer(|| cos::put(&media.cos_credential, address, bytes), 1 << 16).await?;
         Ok(Upload {
             media_id: media.media_id,
             cos_key: media.cos_credential.cos_key,
             step: Step::Stored,
+            looks: 0,
             at: self.now(),
         })
     }
@@ -140,9 +170,12 @@ impl ImaStore {
             let ours = entries.into_iter().filter(|entry| untwinned(&entry.name) == name);
             ours.filter_map(|entry| entry.place).collect()
         };
-        let found = self.search(name.trim_end_matches(".md")).await;
-        let mut places = found.map(|found| named(found.entries)).unwrap_or_default();
-        if places.is_empty() {
+        let mut places = Vec::new();
+        if upload.looks <= SEARCHES {
+            let found = self.search(name.trim_end_matches(".md")).await;
+            places = found.map(|found| named(found.entries)).unwrap_or_default();
+        }
+        if places.is_empty() && upload.looks <= LISTINGS {
             match self.list(folder, None).await {
                 Ok(page) => places = named(page.entries),
                 // A duplicate counts as one file, and is better than a day's delay.
@@ -166,7 +199,7 @@ impl ImaStore {
         (upload.step, upload.at) = (step, self.now());
         Ok(self.database().write(Commit::Durable, |db| {
             db.run(
-                "DELETE FROM records WHERE key GLOB 'upload *' AND value ->> 'at' < ? AND value ->> 'step' != 'adding'",
+                "DELETE FROM records WHERE key GLOB 'upload *' AND value ->> 'at' < ? AND value ->> 'step' IS NOT 'adding'",
                 [(upload.at - REMEMBERED).timestamp()],
             )?;
             db.set_record(key, upload)
