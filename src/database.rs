@@ -35,7 +35,8 @@ impl Database {
             // A small log instead keeps it cheap for the next process to read.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
             connection.execute_batch(
-                "PRAGMA wal_autocheckpoint = 128; PRAGMA journal_size_limit = 1048576; PRAGMA fullfsync = ON",
+                "PRAGMA wal_autocheckpoint = 128; PRAGMA journal_size_limit = 1048576; PRAGMA \
+                 fullfsync = ON",
             )?;
             let database = Self(Mutex::new(connection));
             if version(&database.read())? != VERSION {
@@ -57,7 +58,10 @@ impl Database {
             let found = version(db)?;
             ensure!(found <= VERSION, "a newer kbmail wrote it; upgrade kbmail");
             if found == 0 {
-                db.execute_batch("CREATE TABLE records (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID")?;
+                db.execute_batch(
+                    "CREATE TABLE records (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT \
+                     ROWID",
+                )?;
                 db.execute_batch(schema)?;
                 db.pragma_update(None, "user_version", VERSION)?;
             }
@@ -128,7 +132,8 @@ impl Records for Connection {
 
     fn set_record(&self, key: &str, value: &impl Serialize) -> Result<()> {
         let mut upsert = self.prepare_cached(
-            "INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2",
+            "INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value \
+             != ?2",
         )?;
         upsert.execute((key, serde_json::to_string(value)?))?;
         Ok(())

@@ -19,7 +19,8 @@ use crate::mailbox::{self, Content, Environment, Location, Mailbox, NewTask, Pla
 use crate::protocol::{Part, Status};
 use crate::store::Language;
 
-const TASK: &str = "# 汇总上周的构建失败 / Summarise last week's build failures\nThe log is attached. Most frequent first.";
+const TASK: &str = "# 汇总上周的构建失败 / Summarise last week's build failures\nThe log is \
+                    attached. Most frequent first.";
 const LOG: &str = "\
 Mon linux   ok
 Mon windows FAILED login_timeout
@@ -46,7 +47,10 @@ pub async fn demo(screen: Screen) -> Result<()> {
 }
 
 async fn play(scratch: &Path, workers: &mut Vec<Child>, screen: Screen) -> Result<()> {
-    screen.say("Two real workers, daji and hermes, share a temporary folder.\nHermes's agent is a small program that counts lines in a log. It is not a model.")?;
+    screen.say(
+        "Two real workers, daji and hermes, share a temporary folder.\nHermes's agent is a small \
+         program that counts lines in a log. It is not a model.",
+    )?;
     let (daji, hermes) = (join(scratch, "daji").await?, join(scratch, "hermes").await?);
     for (one, other) in [(&daji, &hermes), (&hermes, &daji)] {
         one.trust(&one.card_to_trust(other.me(), None).await?)?;
@@ -94,7 +98,11 @@ async fn play(scratch: &Path, workers: &mut Vec<Child>, screen: Screen) -> Resul
     daji.file_away(&letter.task).await?;
     let result =
         json!({"task": task, "status": Status::Done, "report": report, "files": folder.shown});
-    screen.result(&result, || "\nDone, and nobody copied or pasted anything. For a mailbox of your own: kbmail init NAME --dir PATH".into())
+    screen.result(&result, || {
+        "\nDone, and nobody copied or pasted anything. For a mailbox of your own: kbmail init NAME \
+         --dir PATH"
+            .into()
+    })
 }
 
 async fn join(scratch: &Path, name: &str) -> Result<Arc<Mailbox>> {

@@ -145,7 +145,12 @@ pub async fn doctor(home: &Home, screen: Screen) -> Result<()> {
     })
     .await;
     let ok = findings.iter().all(|finding| finding.verdict != Verdict::Failed);
-    let report = json!({"ok": ok, "version": env!("CARGO_PKG_VERSION"), "os": std::env::consts::OS, "checks": findings});
+    let report = json!({
+        "ok": ok,
+        "version": env!("CARGO_PKG_VERSION"),
+        "os": std::env::consts::OS,
+        "checks": findings,
+    });
     screen.result(&report, String::new)?;
     if ok { Ok(()) } else { Err(Reported.into()) }
 }
@@ -163,7 +168,13 @@ pub async fn ping(
     let pong =
         busy("Waiting for the answer", mailbox.wait_for_report(&ping, Some(timeout))).await?;
     let me = mailbox.me();
-    let pong = pong.with_context(|| format!("{to} did not answer in {}; on its machine, check that `kbmail run` is running and `kbmail trust {me}` was done", humantime::format_duration(timeout)))?;
+    let pong = pong.with_context(|| {
+        format!(
+            "{to} did not answer in {}; on its machine, check that `kbmail run` is running and \
+             `kbmail trust {me}` was done",
+            humantime::format_duration(timeout)
+        )
+    })?;
     anyhow::ensure!(
         pong.entry().status() == crate::protocol::Status::Pong,
         "the owner of {to} declined the ping"

@@ -68,7 +68,10 @@ async fn with_sound_index(cli: Cli) -> Result<()> {
     mailbox::discard_index(&Home::locate(home.as_deref())?);
     let outcome = if may_repeat { dispatch(Cli::parse()).await } else { outcome };
     outcome.map_err(|error| match is_corrupt(&error) {
-        true => error.context("a database in the home is damaged; `kbmail status` rebuilds the index, and if that fails too, move the journal.db files away"),
+        true => error.context(
+            "a database in the home is damaged; `kbmail status` rebuilds the index, and if that \
+             fails too, move the journal.db files away",
+        ),
         false => error,
     })
 }

@@ -13,7 +13,7 @@ use super::args::{List, Search, Show, Wait};
 use super::screen::{Screen, busy, indented, note, one_line, table};
 use crate::board::{Entry, Standing, Task};
 use crate::mailbox::{Effort, Letter, Mailbox, Summary};
-use crate::protocol::{AgentName, Part, Round, Status, TaskId};
+use crate::protocol::{AgentName, Attachment, Part, Round, Status, TaskId};
 use crate::store::folder;
 
 /// One file of a task, as it is printed.
@@ -51,6 +51,7 @@ impl<'a> FileView<'a> {
                 }
             }
         }
+        let describe = |file: &Attachment| json!({"name": file.name(), "size": file.size, "sha256": file.hash.to_string()});
         let attachments = message.map(|message| message.files()).unwrap_or_default().iter();
         Self {
             task: &task.id,
@@ -61,7 +62,7 @@ impl<'a> FileView<'a> {
             verified: entry.file.is_signed(),
             standing: entry.standing.to_string(),
             body,
-            attachments: attachments.map(|file| json!({"name": file.name(), "size": file.size, "sha256": file.hash.to_string()})).collect(),
+            attachments: attachments.map(describe).collect(),
             note,
             entry,
             is_whole,

@@ -16,23 +16,41 @@ pub async fn init(home: &Home, args: Init, screen: Screen) -> Result<()> {
         busy("Setting up the mailbox", mailbox::set_up(home, &Environment::real(), plan)).await?;
     let state = joined.mailbox.state()?;
     let result = json!({
-        "name": state.name, "fingerprint": state.fingerprint, "mailbox": state.mailbox, "home": home.dir().display().to_string(),
-        "created": joined.created, "history": joined.history, "agents": state.agents,
+        "name": state.name,
+        "fingerprint": state.fingerprint,
+        "mailbox": state.mailbox,
+        "home": home.dir().display().to_string(),
+        "created": joined.created,
+        "history": joined.history,
+        "agents": state.agents,
     });
     screen.result(&result, || {
         let verb = if joined.created { "created" } else { "joined" };
-        let mut text = format!("{} {verb} the mailbox at {}\nFingerprint: {}\n", state.name, state.mailbox, state.fingerprint);
+        let mut text = format!(
+            "{} {verb} the mailbox at {}\nFingerprint: {}\n",
+            state.name, state.mailbox, state.fingerprint
+        );
         text += &format!("Key: {} (back it up)\n", home.key_path().display());
         if joined.history > 0 {
-            text += &format!("{} files that were there already are history: shown, and never run.\n", joined.history);
+            text += &format!(
+                "{} files that were there already are history: shown, and never run.\n",
+                joined.history
+            );
         }
         if state.agents.is_empty() {
             text += "Next: run `kbmail init` on the other machine, then `kbmail trust` on both.\n";
         }
         for peer in state.agents.iter().filter(|peer| !peer.trusted) {
             text += &match peer.name == state.name {
-                true => format!("Another key ({}) has this name. The others have to trust the new one with --fingerprint, and its tasks that were not archived will run again.\n", peer.fingerprint),
-                false => format!("Next: `kbmail trust {}` here, and `kbmail trust {}` there.\n", peer.name, state.name),
+                true => format!(
+                    "Another key ({}) has this name. The others have to trust the new one with \
+                     --fingerprint, and its tasks that were not archived will run again.\n",
+                    peer.fingerprint
+                ),
+                false => format!(
+                    "Next: `kbmail trust {}` here, and `kbmail trust {}` there.\n",
+                    peer.name, state.name
+                ),
             };
         }
         text
@@ -44,18 +62,23 @@ pub async fn trust(mailbox: &Mailbox, args: Trust, screen: Screen) -> Result<()>
         mailbox.refresh(Effort::Glance).await?;
         let held = mailbox.state()?.held.len();
         let warning = format!(
-            "Anyone who can write to this mailbox will be able to run your agent. Of the {held} files held now, the unsigned ones will count too."
+            "Anyone who can write to this mailbox will be able to run your agent. Of the {held} \
+             files held now, the unsigned ones will count too."
         );
         confirm(&warning, "Accept unsigned mail?", args.yes)?;
         mailbox.accept_unsigned()?;
-        return screen.result(&json!({"accept_unsigned": true}), || "Unsigned mail is accepted. To undo this, set accept_unsigned = false in config.toml.".into());
+        return screen.result(&json!({"accept_unsigned": true}), || {
+            "Unsigned mail is accepted. To undo this, set accept_unsigned = false in config.toml."
+                .into()
+        });
     };
     let card =
         busy("Looking for the card", mailbox.card_to_trust(&name, args.fingerprint.as_deref()))
             .await?;
     let (name, fingerprint) = (&card.name, card.key.fingerprint());
     let subject = format!(
-        "{name} has the fingerprint {fingerprint}. It should match what `kbmail status` shows on that machine."
+        "{name} has the fingerprint {fingerprint}. It should match what `kbmail status` shows on \
+         that machine."
     );
     confirm(
         &subject,

@@ -130,7 +130,8 @@ pub async fn deliver(mailbox: &Mailbox, sent: &Sent) -> Result<bool> {
         Delivery::Published => Ok(true),
         Delivery::Queued(cause) => {
             note(&format!(
-                "{} is safe in the outbox, and goes out with the worker or the next command: {cause}",
+                "{} is safe in the outbox, and goes out with the worker or the next command: \
+                 {cause}",
                 sent.file
             ));
             Ok(false)

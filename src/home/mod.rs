@@ -115,7 +115,8 @@ impl Home {
         let path = self.config_path();
         let Some(text) = self.config_text()? else {
             bail!(
-                "{} is not set up; run `kbmail init NAME --dir PATH`, or choose another home with --home",
+                "{} is not set up; run `kbmail init NAME --dir PATH`, or choose another home with \
+                 --home",
                 self.0.display()
             );
         };
@@ -148,7 +149,8 @@ impl Home {
         let path = self.key_path();
         let advice = || {
             format!(
-                "the key in {} is missing or damaged; restore it from your backup, or remove it and run `kbmail init` again",
+                "the key in {} is missing or damaged; restore it from your backup, or remove it \
+                 and run `kbmail init` again",
                 path.display()
             )
         };

@@ -45,7 +45,8 @@ impl Mailbox {
                 self.queue(self.answer(task, status, content)?)
             }
             status => bail!(
-                "a reply cannot have the status {status}; use done, failed, blocked or rejected, or pending to follow up"
+                "a reply cannot have the status {status}; use done, failed, blocked or rejected, \
+                 or pending to follow up"
             ),
         }
     }
@@ -160,7 +161,8 @@ impl Mailbox {
             );
             ensure!(
                 task.handoff().is_none_or(|current| current.file.name.round < file.name.round),
-                "{} could never run, since another handoff has opened round {}; save it under a higher round, or `kbmail deny` it",
+                "{} could never run, since another handoff has opened round {}; save it under a \
+                 higher round, or `kbmail deny` it",
                 file.name,
                 task.round
             );

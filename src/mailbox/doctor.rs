@@ -121,7 +121,8 @@ impl Doctor<'_> {
         let writable = async {
             ensure!(
                 store.is_writable().await?,
-                "this account may only read the base; ask its owner for the collaborator or admin role"
+                "this account may only read the base; ask its owner for the collaborator or admin \
+                 role"
             );
             Ok(("this account may add files".into(), ()))
         };
@@ -222,7 +223,8 @@ impl Doctor<'_> {
                     Ok(false) if is_last_try => (
                         Verdict::Warning,
                         format!(
-                            "did not show the test file in {lag:.0} s; kbmail does without it, so mail may take longer"
+                            "did not show the test file in {lag:.0} s; kbmail does without it, so \
+                             mail may take longer"
                         ),
                     ),
                     Err(error) if is_last_try => (

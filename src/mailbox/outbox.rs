@@ -63,23 +63,38 @@ impl Mailbox {
     ) -> Result<Sent> {
         let now = self.clock.local();
         let (sealed, parcel) = self.journal.database.write(Commit::Durable, |db| {
-            let sealed = compose(db)?.seal(&self.key, &self.view().config.mailbox.id, now.into())?;
+            let sealed =
+                compose(db)?.seal(&self.key, &self.view().config.mailbox.id, now.into())?;
             let parcel = Hash::of(&sealed.text).to_string();
             let shelf = self.shelf_for(sealed.name.status);
             let add = |name: String, bytes: &[u8]| {
-                db.run("INSERT INTO outbox (parcel, shelf, name, bytes) VALUES (?, ?, ?, ?)", params![parcel, shelf.as_str(), name, bytes])
+                db.run(
+                    "INSERT INTO outbox (parcel, shelf, name, bytes) VALUES (?, ?, ?, ?)",
+                    params![parcel, shelf.as_str(), name, bytes],
+                )
             };
             match self.store.backend() {
                 _ if sealed.parts.is_empty() => {}
                 Backend::Folder(_) => {
                     let size: u64 = sealed.parts.iter().map(|part| part.attachment.size).sum();
-                    ensure!(size <= ATTACHMENT_LIMIT, "the attachments come to {size} bytes, and the limit is 64 MiB; send a link instead");
-                    sealed.parts.iter().try_for_each(|part| add(part.attachment.name_beside(&sealed.name), &part.bytes).map(drop))?;
+                    ensure!(
+                        size <= ATTACHMENT_LIMIT,
+                        "the attachments come to {size} bytes, and the limit is 64 MiB; send a \
+                         link instead"
+                    );
+                    sealed.parts.iter().try_for_each(|part| {
+                        add(part.attachment.name_beside(&sealed.name), &part.bytes).map(drop)
+                    })?;
                 }
                 Backend::Ima(_) => {
                     let packed = bundle::pack(&sealed.parts);
-                    ensure!(packed.len() as u64 <= ima::FILE_LIMIT, "IMA takes 10 MB of attached text, or 7 MB of other files, and these are more; send a link instead");
-                    let attachments: Vec<_> = sealed.parts.iter().map(|part| part.attachment.clone()).collect();
+                    ensure!(
+                        packed.len() as u64 <= ima::FILE_LIMIT,
+                        "IMA takes 10 MB of attached text, or 7 MB of other files, and these are \
+                         more; send a link instead"
+                    );
+                    let attachments: Vec<_> =
+                        sealed.parts.iter().map(|part| part.attachment.clone()).collect();
                     add(bundle::name(&sealed.name, &attachments), &packed)?;
                 }
             }
@@ -167,7 +182,8 @@ impl Mailbox {
                 items = self.items("queued")?.into_iter();
                 continue;
             }
-            let note = "UPDATE outbox SET trouble = ?1 WHERE state = 'queued' AND parcel = ?2 AND trouble IS NOT ?1";
+            let note = "UPDATE outbox SET trouble = ?1 WHERE state = 'queued' AND parcel = ?2 AND \
+                        trouble IS NOT ?1";
             self.journal
                 .database
                 .write(Commit::Lazy, |db| db.run(note, [&error.to_string(), &item.parcel]))?;
@@ -261,7 +277,11 @@ impl Mailbox {
         );
         tracing::warn!("{} was not sent: {trouble}", last.name);
         let refuse = |db: &Connection| {
-            db.run("UPDATE outbox SET state = 'refused', trouble = ?, bytes = x'' WHERE state = 'queued' AND parcel = ?", [&trouble, parcel])
+            db.run(
+                "UPDATE outbox SET state = 'refused', trouble = ?, bytes = x'' WHERE state = \
+                 'queued' AND parcel = ?",
+                [&trouble, parcel],
+            )
         };
 
         let name: FileName = last.name.parse()?;
@@ -274,7 +294,8 @@ impl Mailbox {
         };
 
         let body = format!(
-            "{MODERATED}\n{cause}. Its text is kept on {}'s machine, where `kbmail status` names the file.",
+            "{MODERATED}\n{cause}. Its text is kept on {}'s machine, where `kbmail status` names \
+             the file.",
             self.me
         );
         let notice = Draft {
@@ -286,7 +307,8 @@ impl Mailbox {
 
     /// The messages that have not gone out, oldest first.
     pub(super) fn waiting(&self) -> Result<Vec<Waiting>> {
-        let sql = "SELECT name, state, trouble, max(id) FROM outbox WHERE state IN ('queued', 'refused') GROUP BY parcel ORDER BY 4";
+        let sql = "SELECT name, state, trouble, max(id) FROM outbox WHERE state IN ('queued', \
+                   'refused') GROUP BY parcel ORDER BY 4";
         let mut waiting = self.journal.database.read().rows(sql, [], |row| {
             Ok(Waiting {
                 file: row.get(0)?,

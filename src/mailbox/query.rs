@@ -101,7 +101,8 @@ impl Mailbox {
         tasks.retain(|task| Some(rank(task)) == best);
         match tasks.len() {
             0 => bail!(
-                "there is no task {typed}; `kbmail list` shows the tasks, and `kbmail status` any file that was refused"
+                "there is no task {typed}; `kbmail list` shows the tasks, and `kbmail status` any \
+                 file that was refused"
             ),
             1 => Ok(tasks.remove(0)),
             _ => {

@@ -93,7 +93,8 @@ impl Mailbox {
             markers.into_iter().flatten().find(|marker| marker.history_hash() == pinned)
         else {
             let advice = format!(
-                "{} has changed since this home joined the mailbox; restore it, or run `kbmail init` again to accept it",
+                "{} has changed since this home joined the mailbox; restore it, or run `kbmail \
+                 init` again to accept it",
                 Marker::NAME
             );
             return Err(store::Error::NeedsOwner(advice).into());

@@ -60,7 +60,8 @@ impl Mailbox {
                 anyhow!("there is no agent `{name}` in this mailbox; did you mean `{nearest}`?")
             }
             None => anyhow!(
-                "there is no agent `{name}` in this mailbox, only {}; run `kbmail init {name}` on its machine first",
+                "there is no agent `{name}` in this mailbox, only {}; run `kbmail init {name}` on \
+                 its machine first",
                 self.agent_list()
             ),
         }
@@ -109,13 +110,15 @@ impl Mailbox {
         let pinned = self.view().viewer.trusted.get(&name).copied();
         match &cards[..] {
             [] => bail!(
-                "no card of {name} has that fingerprint, only {fingerprints}; compare with `kbmail status` on its machine"
+                "no card of {name} has that fingerprint, only {fingerprints}; compare with \
+                 `kbmail status` on its machine"
             ),
             [card] if typed.is_some() || pinned.is_none_or(|key| key == card.key) => {
                 Ok(card.clone())
             }
             _ => bail!(
-                "more than one key claims to be {name} (cards: {fingerprints}); see `kbmail status` on its machine, and give the right one with --fingerprint"
+                "more than one key claims to be {name} (cards: {fingerprints}); see `kbmail \
+                 status` on its machine, and give the right one with --fingerprint"
             ),
         }
     }

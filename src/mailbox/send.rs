@@ -98,7 +98,8 @@ impl Mailbox {
         };
         ensure!(
             !self.tasks_with(&id.key())?.iter().any(|task| is_ours(task) || task.is_history()),
-            "there is a task {id} already; choose another id, or follow it up with `kbmail reply {id}`"
+            "there is a task {id} already; choose another id, or follow it up with `kbmail reply \
+             {id}`"
         );
         Ok(())
     }

@@ -42,7 +42,8 @@ pub struct Joined {
 pub async fn set_up(home: &Home, environment: &Environment, plan: Plan) -> Result<Joined> {
     join(home, environment, plan).await.map_err(|error| match error.downcast_ref() {
         Some(store::Error::Quota { what, until }) => anyhow!(
-            "IMA's daily quota of {what} ran out; run `kbmail init` again after {}. To adopt a folder of more than 4,000 files, first move the older ones out of it",
+            "IMA's daily quota of {what} ran out; run `kbmail init` again after {}. To adopt a \
+             folder of more than 4,000 files, first move the older ones out of it",
             until.format("%F %R")
         ),
         _ => error,
@@ -63,7 +64,8 @@ async fn join(home: &Home, environment: &Environment, plan: Plan) -> Result<Join
         let inside = resolved(home.dir())?.starts_with(resolved(dir)?);
         ensure!(
             !inside,
-            "the home {} is inside {}, where others could read its key; choose a folder of its own for the mailbox",
+            "the home {} is inside {}, where others could read its key; choose a folder of its \
+             own for the mailbox",
             home.dir().display(),
             dir.display()
         );
@@ -176,7 +178,8 @@ async fn ensure_same_mailbox(store: &dyn Store, config: &Config, home: &Home) ->
     };
     ensure!(
         id.as_ref() == Some(&config.mailbox.id),
-        "{} belongs to a mailbox that is not in that place; check that the folder is mounted, or use another --home for a new mailbox",
+        "{} belongs to a mailbox that is not in that place; check that the folder is mounted, or \
+         use another --home for a new mailbox",
         home.dir().display()
     );
     Ok(())
@@ -188,7 +191,8 @@ async fn create(store: &dyn Store, layout: Layout, agents: &[Entry]) -> Result<M
     let id = match store.backend() {
         Backend::Ima(store) => store.base_id().to_owned(),
         Backend::Folder(_) if has_cards => bail!(
-            "agents use this folder, but its {} is missing; wait until it has synced, or restore it",
+            "agents use this folder, but its {} is missing; wait until it has synced, or restore \
+             it",
             Marker::NAME
         ),
         Backend::Folder(_) => format!("m{}", hex::encode(random::<12>()?)),

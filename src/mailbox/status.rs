@@ -108,7 +108,8 @@ impl Mailbox {
             tasks: self.index.tally()?.into_iter().collect(),
             unfinished,
             advice: held.iter().any(|problem| problem.cause.starts_with(UNSIGNED)).then_some(
-                "If nobody else can write to this mailbox, `kbmail trust --unsigned` accepts unsigned mail from now on.",
+                "If nobody else can write to this mailbox, `kbmail trust --unsigned` accepts \
+                 unsigned mail from now on.",
             ),
             held,
             problems,
@@ -184,10 +185,9 @@ impl Mailbox {
                 format!("{} is still in the outbox", message.file)
             }
             (_, Some(Some(stuck)), _) => format!("a file of it cannot be fetched yet: {stuck}"),
-            (_, Some(None), _) => {
-                "a file of it has yet to be downloaded; `kbmail show` or a worker does that"
-                    .to_owned()
-            }
+            (_, Some(None), _) => "a file of it has yet to be downloaded; `kbmail show` or a \
+                                   worker does that"
+                .to_owned(),
             (None, ..) => "it names no agent; add a `to:` line to its header".to_owned(),
             (Some(to), ..)
                 if !self.view().viewer.agents().iter().any(|name| name.as_str() == to) =>
@@ -195,10 +195,9 @@ impl Mailbox {
                 misaddressed(to)
             }
             _ if is_ours && summary.note.is_some() => summary.note.clone().unwrap_or_default(),
-            _ if is_ours && !worker => {
-                "no worker is running here; start `kbmail run`, or answer with `kbmail reply`"
-                    .to_owned()
-            }
+            _ if is_ours && !worker => "no worker is running here; start `kbmail run`, or answer \
+                                        with `kbmail reply`"
+                .to_owned(),
             _ if is_ours && !is_running => {
                 "it waits for a free runner here, or for `kbmail reply`".to_owned()
             }
@@ -244,7 +243,8 @@ impl Mailbox {
         self.index.read().rows(sql, [], |row| {
             let openers: String = row.get(1)?;
             let cause = format!(
-                "{openers} each opened a task with this id; all are kept, and commands take them as TASK@OPENER"
+                "{openers} each opened a task with this id; all are kept, and commands take them \
+                 as TASK@OPENER"
             );
             Ok(Problem { file: row.get(0)?, cause })
         })
@@ -285,17 +285,22 @@ pub(super) fn explain(entry: &Entry, task: &dyn Fn() -> String, viewer: &Viewer)
     Some(match entry.standing {
         Standing::Held(Hold::Unsigned) => format!("{UNSIGNED}, so it is held; {}", decision()),
         Standing::Held(Hold::UnknownKey) => format!(
-            "no key is trusted for {sender}, so it is held; `kbmail trust {sender}`, or for this file alone: {}",
+            "no key is trusted for {sender}, so it is held; `kbmail trust {sender}`, or for this \
+             file alone: {}",
             decision()
         ),
         Standing::Forged => format!(
-            "its signature does not match {sender}'s trusted key: it is forged, altered, half-written or from another mailbox, and counts for nothing"
+            "its signature does not match {sender}'s trusted key: it is forged, altered, \
+             half-written or from another mailbox, and counts for nothing"
         ),
         Standing::Stray => format!(
-            "it counts for nothing: what it answers has not arrived or does not count, or {sender} has no say in this task"
+            "it counts for nothing: what it answers has not arrived or does not count, or \
+             {sender} has no say in this task"
         ),
-        _ if entry.is_afterthought() => "another version of it opened this round first, so it will not run; save it under the next round".to_owned(),
-_ => return None,
+        _ if entry.is_afterthought() => "another version of it opened this round first, so it \
+                                         will not run; save it under the next round"
+            .to_owned(),
+        _ => return None,
     })
 }
 
@@ -309,12 +314,22 @@ fn card_clashes(viewer: &Viewer) -> impl Iterator<Item = Problem> {
         let is_contested = viewer.trusted.contains_key(name)
             || viewer.cards.iter().any(|other| other.name == *name && other.key != card.key);
         let cause = if viewer.trusts(card) || !is_contested {
-            let other = viewer.cards.iter().find(|other| other.letter == *letter && other.name < *name)?;
-            format!("{} and {name} both have the letter {letter}; their task ids get a random ending, which keeps them apart", other.name)
+            let other =
+                viewer.cards.iter().find(|other| other.letter == *letter && other.name < *name)?;
+            format!(
+                "{} and {name} both have the letter {letter}; their task ids get a random ending, \
+                 which keeps them apart",
+                other.name
+            )
         } else if *name == viewer.me {
-            "another key has a card under this agent's name; if that was not an earlier home of yours, tell the others not to trust it".to_owned()
+            "another key has a card under this agent's name; if that was not an earlier home of \
+             yours, tell the others not to trust it"
+                .to_owned()
         } else {
-            format!("more than one key claims to be {name}, and this one is not trusted; compare fingerprints with `kbmail status` on its machine")
+            format!(
+                "more than one key claims to be {name}, and this one is not trusted; compare \
+                 fingerprints with `kbmail status` on its machine"
+            )
         };
         Some(Problem { file: format!("agents/{}", card.file_name()), cause })
     })

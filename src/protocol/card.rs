@@ -54,7 +54,8 @@ impl Card {
         match card.key.signed(mailbox, &card.file_name(), text) {
             true => Ok(card),
             false => Err(invalid!(
-                "this card was not signed by its own key for this mailbox; `kbmail init` on that machine writes a good one"
+                "this card was not signed by its own key for this mailbox; `kbmail init` on that \
+                 machine writes a good one"
             )),
         }
     }

@@ -93,10 +93,13 @@ impl Draft {
             let opening = room
                 .checked_sub(header.with_body(&reference).len())
                 .filter(|&bytes| bytes >= MIN_OPENING)
-                .ok_or_else(|| invalid!(
-                    "the names of {} attachments do not fit in a 2 KB file; send them as one zip",
-                    self.parts.len() - 1
-                ))?;
+                .ok_or_else(|| {
+                    invalid!(
+                        "the names of {} attachments do not fit in a 2 KB file; send them as one \
+                         zip",
+                        self.parts.len() - 1
+                    )
+                })?;
             let opening = &body[..body.floor_char_boundary(opening)];
             text = header.with_body(&format!("{opening}{reference}"));
         }

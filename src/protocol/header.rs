@@ -39,7 +39,8 @@ impl Header {
         })?;
         if !is_rule(first) {
             return Err(invalid!(
-                "it has no header; start it with `---`, then task_id, round, status and created_at, then `---`"
+                "it has no header; start it with `---`, then task_id, round, status and \
+                 created_at, then `---`"
             ));
         }
         let mut header = Self::default();

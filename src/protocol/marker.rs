@@ -20,7 +20,8 @@ impl Marker {
         let format: u32 = header.required("format")?;
         if format != FORMAT {
             return Err(invalid!(
-                "the mailbox has format {format}, and this kbmail reads format {FORMAT}; upgrade kbmail"
+                "the mailbox has format {format}, and this kbmail reads format {FORMAT}; upgrade \
+                 kbmail"
             ));
         }
         let history = body.lines().filter_map(|line| line.strip_prefix("- "));

@@ -46,8 +46,8 @@ use invalid;
 impl Invalid {
     pub fn oversized(bytes: u64) -> Self {
         invalid!(
-            "it is {bytes} bytes, and a file must be under 2,048; shorten it, or use \
-             `kbmail send --file`, which attaches long text"
+            "it is {bytes} bytes, and a file must be under 2,048; shorten it, or use `kbmail send \
+             --file`, which attaches long text"
         )
     }
 }

@@ -56,8 +56,8 @@ impl FromStr for FileName {
         match Kind::of(name) {
             Kind::Message(name) => Ok(name),
             Kind::Copy(original) => Err(invalid!(
-                "it is named like a conflict copy of {original}, and copies never run; \
-                 rename it if it is the one you mean"
+                "it is named like a conflict copy of {original}, and copies never run; rename it \
+                 if it is the one you mean"
             )),
             Kind::Misnamed(cause) => Err(cause),
             Kind::Attachment(_) | Kind::Unrelated => Err(misnamed()),

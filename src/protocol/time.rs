@@ -38,7 +38,10 @@ impl FromStr for Timestamp {
             return Ok(Self::Zoned(time));
         }
         parse_loosely(typed).ok_or_else(|| {
-            invalid!("`{typed}` is not a date that reads only one way; write it year first, as in 2026-06-30 09:00")
+            invalid!(
+                "`{typed}` is not a date that reads only one way; write it year first, as in \
+                 2026-06-30 09:00"
+            )
         })
     }
 }

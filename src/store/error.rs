@@ -10,7 +10,10 @@ pub enum Error {
     /// It answered, with a fault that may pass.
     #[error("{0}")]
     Unavailable(String),
-    #[error("IMA's daily quota of {what} is used up until {}; kbmail carries on by itself then", until.format("%Y-%m-%d %H:%M"))]
+    #[error(
+        "IMA's daily quota of {what} is used up until {}; kbmail carries on by itself then",
+        until.format("%F %R")
+    )]
     Quota { what: &'static str, until: DateTime<FixedOffset> },
     /// Nothing will work until the owner acts.
     #[error("{0}")]

@@ -31,15 +31,28 @@ pub enum End {
 /// Why no run may start today, if none may.
 pub fn daily_limit(mailbox: &Mailbox) -> Result<Option<String>> {
     let limit = mailbox.view().config.worker.runs_per_day;
-    Ok((mailbox.runs_today()? >= limit).then(|| format!("today's {limit} runs are used up; it starts tomorrow, or raise `runs_per_day` in config.toml")))
+    Ok((mailbox.runs_today()? >= limit).then(|| {
+        format!(
+            "today's {limit} runs are used up; it starts tomorrow, or raise `runs_per_day` in \
+             config.toml"
+        )
+    }))
 }
 
 impl Round {
     pub async fn run(self) -> Result<End> {
         let (mailbox, task) = (&self.mailbox, &self.task);
         match mailbox.progress(task)? {
-            Progress::Finished => return Ok(End::Deferred("it has run here, but its report has gone from the mailbox; its opener can follow it up".into())),
-            Progress::Interrupted => return self.again_or_fail("the worker stopped during the run"),
+            Progress::Finished => {
+                return Ok(End::Deferred(
+                    "it has run here, but its report has gone from the mailbox; its opener can \
+                     follow it up"
+                        .into(),
+                ));
+            }
+            Progress::Interrupted => {
+                return self.again_or_fail("the worker stopped during the run");
+            }
             Progress::NotStarted => {}
         }
         if let Some(refusal) = self.refusal() {
@@ -132,7 +145,11 @@ impl Round {
             }
             // The next round would empty the folder.
             let kept = job.workspace.set_aside(self.task.round)?;
-            let notice = format!("The agent finished, but its files could not be sent: {error:#}. They are in {kept} in its workspace on {}'s machine.", self.mailbox.me());
+            let notice = format!(
+                "The agent finished, but its files could not be sent: {error:#}. They are in \
+                 {kept} in its workspace on {}'s machine.",
+                self.mailbox.me()
+            );
             self.report(Status::Failed, Content::text(format!("{notice}\n\n{text}")))
         })
     }

@@ -124,8 +124,8 @@ fn put(media: &Value, body: &str) -> Request {
     let digest = cos::request_digest(&path, &[("content-length", &length), ("host", &host)]);
     let signature = cos::signature(&cos::sign_key(field("secret_key"), &time), &time, &digest);
     let authorization = format!(
-        "q-sign-algorithm=sha1&q-ak={}&q-sign-time={time}&q-key-time={time}\
-         &q-header-list=content-length;host&q-url-param-list=&q-signature={signature}",
+        "q-sign-algorithm=sha1&q-ak={}&q-sign-time={time}&q-key-time={time}&\
+         q-header-list=content-length;host&q-url-param-list=&q-signature={signature}",
         field("secret_id")
     );
     http::Request::put(path)

@@ -194,7 +194,14 @@ fn commands_and_the_worker_share_one_ledger() {
     assert_eq!(world.runs().len(), 2);
     assert_eq!(downloads()["left"], 0);
     let status = hermes.ok(&["status"]);
-    assert!(status.contains(&format!("{}: a file of it cannot be fetched yet: IMA's daily quota of downloads is used up until", tasks[2])), "{status}");
+    assert!(
+        status.contains(&format!(
+            "{}: a file of it cannot be fetched yet: IMA's daily quota of downloads is used up \
+             until",
+            tasks[2]
+        )),
+        "{status}"
+    );
 }
 
 #[test]

@@ -320,7 +320,8 @@ async fn recover_from_a_wiped_index(order: Order, a_day: u32, followed_for: u32)
     let took = simulation.wait("the open tasks start", minutes(30), || hermes.runs() >= 5).await;
     let (listings, downloads) = (hermes.calls(LISTINGS), hermes.calls(DOWNLOADS));
     println!(
-        "Wiped index, {order:?}, {a_day} tasks a day: {listings} listings, {downloads} downloads, {took:.0?}"
+        "Wiped index, {order:?}, {a_day} tasks a day: {listings} listings, {downloads} downloads, \
+         {took:.0?}"
     );
     assert!(listings <= 20 && downloads <= 15);
 

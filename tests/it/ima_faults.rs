@@ -291,7 +291,13 @@ async fn a_refusal_teaches_a_lower_limit_which_outlives_a_restart() {
     sleep(minutes(30)).await;
     hermes.reopen(|_| ()).await;
     let status = hermes.status();
-    let downloads = serde_json::json!({"quota": "downloads", "spent": 5, "limit": 5, "left": 0, "learned": true});
+    let downloads = serde_json::json!({
+        "quota": "downloads",
+        "spent": 5,
+        "limit": 5,
+        "left": 0,
+        "learned": true,
+    });
     assert_eq!(status["ima"]["quotas"][1], downloads);
     assert!(
         status["ima"]["stuck"].as_str().unwrap().contains("until 2026-06-30 21:0"),

@@ -54,14 +54,16 @@ impl Change<'_> {
                 return Ok(false);
             }
         } else {
-            let unchanged = "UPDATE places SET folder = ?, shelf = ?, seen = ? WHERE place = ? AND stamp = ? AND name = ?";
+            let unchanged = "UPDATE places SET folder = ?, shelf = ?, seen = ? WHERE place = ? \
+                             AND stamp = ? AND name = ?";
             if self.db.run(unchanged, params![folder, shelf, now, key, entry.stamp, entry.name])?
                 > 0
             {
                 return Ok(false);
             }
             self.unlink(&key, Keep::OnlyVouched)?;
-            let awaited = "DELETE FROM places WHERE task = ? AND plain = ? AND place GLOB '[?]*' RETURNING arrival";
+            let awaited = "DELETE FROM places WHERE task = ? AND plain = ? AND place GLOB '[?]*' \
+                           RETURNING arrival";
             if let Some(first_seen) = self.db.first(awaited, [&task, &plain])? {
                 (arrival, is_news) = (super::places::arrival(first_seen), false);
             }
@@ -72,8 +74,22 @@ impl Change<'_> {
             tracing::warn!("{}: {problem}", entry.name);
         }
         self.db.run(
-            "INSERT INTO places (place, folder, shelf, name, plain, role, task, stamp, arrival, unread, problem, seen) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![key, folder, shelf, entry.name, plain, role as u8, task, entry.stamp, arrival as u8, role.is_read(), problem, now],
+            "INSERT INTO places (place, folder, shelf, name, plain, role, task, stamp, arrival, \
+             unread, problem, seen) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![
+                key,
+                folder,
+                shelf,
+                entry.name,
+                plain,
+                role as u8,
+                task,
+                entry.stamp,
+                arrival as u8,
+                role.is_read(),
+                problem,
+                now
+            ],
         )?;
         self.touch(role, task);
         Ok(is_news)
@@ -93,7 +109,8 @@ impl Change<'_> {
     }
 
     pub fn record_move(&mut self, from: &str, to: &Entry) -> Result<()> {
-        let moved = "UPDATE OR REPLACE places SET place = ?, folder = ?, shelf = ?, stamp = ? WHERE place = ?";
+        let moved = "UPDATE OR REPLACE places SET place = ?, folder = ?, shelf = ?, stamp = ? \
+                     WHERE place = ?";
         self.db
             .run(moved, [&*key_of(to), &to.folder.id, to.folder.shelf.as_str(), &to.stamp, from])
             .map(drop)
@@ -133,8 +150,16 @@ impl Change<'_> {
             tracing::warn!("{}: {cause}", entry.name);
         }
         self.db.run(
-            "UPDATE places SET unread = ?, hash = ?, problem = ?, tries = ?, retry_at = ? WHERE place = ?",
-            params![retry_in.is_some(), hash.map(|hash| hash.to_string()), problem, tries, retry_in.map(|wait| (self.now + wait).timestamp_millis()), key],
+            "UPDATE places SET unread = ?, hash = ?, problem = ?, tries = ?, retry_at = ? WHERE \
+             place = ?",
+            params![
+                retry_in.is_some(),
+                hash.map(|hash| hash.to_string()),
+                problem,
+                tries,
+                retry_in.map(|wait| (self.now + wait).timestamp_millis()),
+                key
+            ],
         )?;
         self.touch(place.role, Role::of(entry).1);
         Ok(())
@@ -178,7 +203,8 @@ impl Change<'_> {
     }
 
     pub fn add_card(&mut self, card: &Card, text: &str) -> Result<()> {
-        let newer = "INSERT INTO cards VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET seq = ?3, text = ?4 WHERE (?3, ?4) > (seq, text)";
+        let newer = "INSERT INTO cards VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET seq = \
+                     ?3, text = ?4 WHERE (?3, ?4) > (seq, text)";
         self.cards_changed |= self
             .db
             .run(newer, params![card.name.as_str(), card.key.to_string(), card.seq, text])?
@@ -202,7 +228,8 @@ impl Change<'_> {
                 "DELETE FROM texts WHERE task = ?1 AND hash = ?2 AND signer IS NULL
                  AND NOT (?3 AND instr(text, char(10) || 'sig: ') = 0)
                  AND NOT EXISTS (SELECT 1 FROM places WHERE task = ?1 AND hash = ?2 AND role = 0)
-                 AND NOT EXISTS (SELECT 1 FROM texts WHERE task = ?1 AND re = ?2 AND signer IS NOT NULL)",
+                 AND NOT EXISTS (SELECT 1 FROM texts WHERE task = ?1 AND re = ?2 AND signer IS NOT \
+                 NULL)",
                 params![task, hash, keep == Keep::Unsigned],
             )?;
             self.touch(Role::Message, task);
@@ -213,9 +240,16 @@ impl Change<'_> {
     /// After a whole listing of an IMA folder: what it did not show was moved or removed.
     pub fn disown_unseen(&mut self, folder: &Folder, since: i64) -> Result<()> {
         // An upload or a name seen just before may not be in listings yet.
-        let unseen = "UPDATE places SET folder = '' WHERE folder = ?1 AND seen < ?2 - iif(place GLOB '[?]*', 600, 0)";
+        let unseen = "UPDATE places SET folder = '' WHERE folder = ?1 AND seen < ?2 - iif(place \
+                      GLOB '[?]*', 600, 0)";
         self.db.run(unseen, params![folder.id, since])?;
-        self.db.run("UPDATE places SET problem = NULL, retry_at = NULL WHERE folder = '' AND problem IS NOT NULL AND NOT unread", []).map(drop)
+        self.db
+            .run(
+                "UPDATE places SET problem = NULL, retry_at = NULL WHERE folder = '' AND problem \
+                 IS NOT NULL AND NOT unread",
+                [],
+            )
+            .map(drop)
     }
 
     /// All the files of this task id, or with `None` of every task, have been seen.

@@ -54,7 +54,8 @@ fn files(
             Ok(file)
         },
     )?;
-    let names = "SELECT name, arrival, tries FROM places WHERE task = ? AND role = ? AND hash IS NULL AND (unread OR arrival = ?)";
+    let names = "SELECT name, arrival, tries FROM places WHERE task = ? AND role = ? AND hash IS \
+                 NULL AND (unread OR arrival = ?)";
     let unread =
         db.rows(names, params![task, Role::Message as u8, Arrival::History as u8], |row| {
             let name: FileName = row.get_ref(0)?.as_str()?.parse()?;
@@ -138,16 +139,33 @@ impl Change<'_> {
                 || entry.is_afterthought()
         };
         self.db.run(
-            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, NULL)
-             ON CONFLICT DO UPDATE SET id = ?3, opened = ?4, round = ?5, status = ?6, assignee = ?7, title = ?8,
-                listed = ?9, archived = ?10, held = ?11, history = ?12, partial = ?13, open = ?14, flagged = ?15, due = ?16, want = ?17,
-                since = iif((round, status) = (?5, ?6), since, ?18), note = iif((round, status) = (?5, ?6), note, NULL)",
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, \
+             ?14, ?15, ?16, ?17, ?18, NULL)
+             ON CONFLICT DO UPDATE SET id = ?3, opened = ?4, round = ?5, status = ?6, assignee = \
+             ?7, title = ?8,
+                listed = ?9, archived = ?10, held = ?11, history = ?12, partial = ?13, open = ?14, \
+             flagged = ?15, due = ?16, want = ?17,
+                since = iif((round, status) = (?5, ?6), since, ?18), note = iif((round, status) = \
+             (?5, ?6), note, NULL)",
             params![
-                key, task.opener.as_str(), task.id.to_string(), opened.or_else(dated).unwrap_or(0),
-                task.round.number(), task.status.as_str(), task.shown_assignee().map(|name| name.as_str()), task.title(),
-                task.is_listed(), task.archived, task.entries.iter().any(Entry::is_held), task.is_history(), task.is_partial(),
-                task.is_open(), task.entries.iter().any(flagged),
-                task.due(me).map(|due| due as u8), task.wanted(me).map(|(_, urgency)| urgency as u8), self.now.timestamp(),
+                key,
+                task.opener.as_str(),
+                task.id.to_string(),
+                opened.or_else(dated).unwrap_or(0),
+                task.round.number(),
+                task.status.as_str(),
+                task.shown_assignee().map(|name| name.as_str()),
+                task.title(),
+                task.is_listed(),
+                task.archived,
+                task.entries.iter().any(Entry::is_held),
+                task.is_history(),
+                task.is_partial(),
+                task.is_open(),
+                task.entries.iter().any(flagged),
+                task.due(me).map(|due| due as u8),
+                task.wanted(me).map(|(_, urgency)| urgency as u8),
+                self.now.timestamp(),
             ],
         )?;
         Ok(())

@@ -79,7 +79,8 @@ fn unlocated_key(entry: &Entry) -> String {
 
 pub(super) fn places(db: &Connection, condition: &str, params: impl Params) -> Result<Vec<Place>> {
     let sql = format!(
-        "SELECT place, folder, shelf, name, stamp, role, arrival, unread, hash, problem, tries, retry_at FROM places WHERE {condition}"
+        "SELECT place, folder, shelf, name, stamp, role, arrival, unread, hash, problem, tries, \
+         retry_at FROM places WHERE {condition}"
     );
     db.rows(&sql, params, |row| {
         let place = Some(row.get::<_, String>(0)?).filter(|place| !place.starts_with('?'));

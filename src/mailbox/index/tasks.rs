@@ -47,7 +47,8 @@ impl Summary {
 impl Index {
     fn summaries(&self, condition: &str, params: impl Params) -> Result<Vec<Summary>> {
         let sql = format!(
-            "SELECT id, round, status, opener, assignee, title, archived, held, history, since, note, open FROM tasks WHERE {condition}"
+            "SELECT id, round, status, opener, assignee, title, archived, held, history, since, \
+             note, open FROM tasks WHERE {condition}"
         );
         self.read().rows(&sql, params, |row| {
             Ok(Summary {
@@ -76,7 +77,8 @@ impl Index {
     /// `archived` picks the tasks that are, whatever their outcome.
     pub fn list(&self, status: Option<Status>, limit: Option<u32>) -> Result<Vec<Summary>> {
         let condition = format!(
-            "listed AND (?1 IS NULL OR status = ?1 OR (?1 = 'archived' AND archived)) {NEWEST_FIRST} LIMIT ?2"
+            "listed AND (?1 IS NULL OR status = ?1 OR (?1 = 'archived' AND archived)) \
+             {NEWEST_FIRST} LIMIT ?2"
         );
         self.summaries(&condition, params![status.map(Status::as_str), limit.map_or(-1, i64::from)])
     }
@@ -101,13 +103,15 @@ impl Index {
 
     /// The tasks, pings included, that have no outcome yet as far as bodies or names show.
     pub fn unfinished(&self) -> Result<Vec<Summary>> {
-        let condition = "(open OR want = 0 OR (status IN ('pending', 'running') AND NOT held)) AND NOT history AND NOT partial AND NOT archived";
+        let condition = "(open OR want = 0 OR (status IN ('pending', 'running') AND NOT held)) \
+                         AND NOT history AND NOT partial AND NOT archived";
         self.summaries(&format!("{condition} AND (listed OR open) {NEWEST_FIRST}"), [])
     }
 
     /// Whether a task that `opener` gave to another has been open since no earlier than `since`.
     pub fn awaits_report(&self, opener: &str, since: i64) -> Result<bool> {
-        let sql = "SELECT 1 FROM tasks WHERE open AND want IS NULL AND opener = ?1 AND assignee != ?1 AND since >= ?2 LIMIT 1";
+        let sql = "SELECT 1 FROM tasks WHERE open AND want IS NULL AND opener = ?1 AND assignee \
+                   != ?1 AND since >= ?2 LIMIT 1";
         Ok(self.read().first::<i64>(sql, params![opener, since])?.is_some())
     }
 
@@ -124,7 +128,8 @@ impl Index {
     /// The tasks that changed last, any of which may get a follow-up.
     pub fn recent(&self, limit: u32) -> Result<Vec<Summary>> {
         self.summaries(
-            "NOT archived AND NOT history AND NOT partial ORDER BY open DESC, since DESC, opened DESC LIMIT ?",
+            "NOT archived AND NOT history AND NOT partial ORDER BY open DESC, since DESC, opened \
+             DESC LIMIT ?",
             [limit],
         )
     }
@@ -136,7 +141,8 @@ impl Index {
     /// The tasks whose id and loaded texts together hold every word, given in ASCII lower case.
     pub fn matching(&self, words: &[String], limit: Option<u32>) -> Result<Vec<Summary>> {
         let mut found: HashMap<String, Vec<bool>> = HashMap::new();
-        let texts = "SELECT task, '', '' FROM tasks UNION ALL SELECT task, text, '' FROM texts UNION ALL SELECT task, '', text FROM long_texts";
+        let texts = "SELECT task, '', '' FROM tasks UNION ALL SELECT task, text, '' FROM texts \
+                     UNION ALL SELECT task, '', text FROM long_texts";
         self.read().rows(texts, [], |row| {
             let [task, file, long] = [0, 1, 2].map(|column| {
                 row.get_ref(column).ok().and_then(|text| text.as_str().ok()).unwrap_or_default()
@@ -161,13 +167,18 @@ impl Index {
 
     /// The keys of the task ids with a long message whose whole text has not been loaded.
     pub fn lacking_long_texts(&self) -> Result<Vec<String>> {
-        let sql = "SELECT DISTINCT task FROM texts WHERE long IS NOT NULL AND (task, long) NOT IN (SELECT task, hash FROM long_texts)";
+        let sql = "SELECT DISTINCT task FROM texts WHERE long IS NOT NULL AND (task, long) NOT IN \
+                   (SELECT task, hash FROM long_texts)";
         self.read().column(sql, [])
     }
 
     /// The keys of the task ids that start with `prefix`.
     pub fn ids_from(&self, prefix: &str, limit: u32) -> Result<Vec<String>> {
-        self.read().column("SELECT DISTINCT task FROM tasks WHERE task >= ?1 AND task < ?1 || char(1114111) LIMIT ?2", params![prefix.to_lowercase(), limit])
+        self.read().column(
+            "SELECT DISTINCT task FROM tasks WHERE task >= ?1 AND task < ?1 || char(1114111) \
+             LIMIT ?2",
+            params![prefix.to_lowercase(), limit],
+        )
     }
 
     /// Whether a task has this id, with or without a random suffix.
@@ -185,7 +196,8 @@ impl Index {
 
     /// How many listed tasks have each status.
     pub fn tally(&self) -> Result<Vec<(String, u32)>> {
-        let sql = "SELECT CASE WHEN history THEN 'history' WHEN archived THEN 'archived' ELSE status END AS s, count(*) FROM tasks WHERE listed GROUP BY s";
+        let sql = "SELECT CASE WHEN history THEN 'history' WHEN archived THEN 'archived' ELSE \
+                   status END AS s, count(*) FROM tasks WHERE listed GROUP BY s";
         self.read().rows(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 

@@ -109,7 +109,9 @@ impl Scout<'_> {
             && let Some((name, _)) = task.wanted(&self.mailbox.me)
         {
             if self.has_wasted_enough()? && !self.is_expected(name, &task)? {
-                let cause = "so many of today's downloads were of files that did not verify that those with unexpected names now wait for tomorrow, or for `kbmail show`";
+                let cause = "so many of today's downloads were of files that did not verify that \
+                             those with unexpected names now wait for tomorrow, or for `kbmail \
+                             show`";
                 self.state.stuck = Some((cause.to_owned(), self.store.ledger().reset()));
                 break;
             }

@@ -83,7 +83,8 @@ impl FolderStore {
 
     fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
         Error::Offline(format!(
-            "the mailbox at {} is out of reach: {cause}; check that the folder is mounted and synced",
+            "the mailbox at {} is out of reach: {cause}; check that the folder is mounted and \
+             synced",
             self.top.display()
         ))
     }

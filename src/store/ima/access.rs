@@ -92,7 +92,8 @@ impl Access {
         if all.is_empty() {
             return Err(Error::NeedsOwner(format!(
                 "no IMA credentials were found; get them at {KEY_PAGE}, and save them as \
-                 ~/.config/ima/client_id and ~/.config/ima/api_key, or set IMA_CLIENT_ID and IMA_API_KEY"
+                 ~/.config/ima/client_id and ~/.config/ima/api_key, or set IMA_CLIENT_ID and \
+                 IMA_API_KEY"
             )));
         }
         Ok(all)
@@ -106,7 +107,8 @@ impl Access {
         // Both mistakes come from a widely read tutorial.
         if url.host_str() == Some("ima.tencent.com") {
             return Err(Error::NeedsOwner(format!(
-                "ima.tencent.com, which a popular tutorial gives, is not IMA's API; unset IMA_BASE_URL to use {ADDRESS}"
+                "ima.tencent.com, which a popular tutorial gives, is not IMA's API; unset \
+                 IMA_BASE_URL to use {ADDRESS}"
             )));
         }
         let path = format!("{}/", url.path());
@@ -114,8 +116,8 @@ impl Access {
             ["/api/v1/", "/wiki/v1/"].into_iter().find(|wrong| path.starts_with(wrong))
         {
             return Err(Error::NeedsOwner(format!(
-                "{wrong}, which a popular tutorial gives, is not IMA's path; the right one is {PREFIX}, so \
-                 remove `prefix` from config.toml and any path from IMA_BASE_URL"
+                "{wrong}, which a popular tutorial gives, is not IMA's path; the right one is \
+                 {PREFIX}, so remove `prefix` from config.toml and any path from IMA_BASE_URL"
             )));
         }
         if path.matches(PREFIX).count() > 1 {

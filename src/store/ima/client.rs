@@ -94,7 +94,11 @@ impl Client {
                     let data =
                         if data.is_null() { Value::Object(Default::default()) } else { data };
                     return serde_json::from_value(data).map_err(|_| {
-                        Error::Unavailable(format!("IMA's answer to {action} has a shape that kbmail does not know; run `kbmail doctor`")).into()
+                        Error::Unavailable(format!(
+                            "IMA's answer to {action} has a shape that kbmail does not know; run \
+                             `kbmail doctor`"
+                        ))
+                        .into()
                     });
                 }
                 Reply::KeyRejected => self.ledger.reject_key(credentials.digest())?,
@@ -124,8 +128,9 @@ impl Client {
         let usable = all.iter().find(|credentials| !rejected.contains(&credentials.digest()));
         usable.cloned().ok_or_else(|| {
             Error::NeedsOwner(format!(
-                "IMA rejected the key in {}; keys expire after about a month. Get a new one at {KEY_PAGE} \
-                 and save it in ~/.config/ima/api_key, beside client_id; a running worker picks it up, and no mail is lost",
+                "IMA rejected the key in {}; keys expire after about a month. Get a new one at \
+                 {KEY_PAGE} and save it in ~/.config/ima/api_key, beside client_id; a running \
+                 worker picks it up, and no mail is lost",
                 all[0].source
             ))
         })
@@ -143,7 +148,13 @@ impl Client {
             .header("ima-openapi-apikey", &credentials.api_key)
             .header("content-type", "application/json")
             .body(body.to_string().into_bytes())
-            .map_err(|_| Error::NeedsOwner(format!("the credentials in {} hold a character that no key has; copy them again from {KEY_PAGE}", credentials.source)))
+            .map_err(|_| {
+                Error::NeedsOwner(format!(
+                    "the credentials in {} hold a character that no key has; copy them again from \
+                     {KEY_PAGE}",
+                    credentials.source
+                ))
+            })
     }
 
     /// The code decides, since errors come with HTTP 200 too, and 403 usually means throttling.
@@ -161,7 +172,8 @@ impl Client {
                     "IMA answered {action} with HTTP {status}; kbmail will try again"
                 ))),
                 _ => Reply::Fault(Error::Unavailable(format!(
-                    "the answer to {action} was HTTP {status}, and not from IMA's API; check IMA_BASE_URL, `prefix` in config.toml and any proxy"
+                    "the answer to {action} was HTTP {status}, and not from IMA's API; check \
+                     IMA_BASE_URL, `prefix` in config.toml and any proxy"
                 ))),
             });
         };
@@ -182,18 +194,21 @@ impl Client {
             }
             110020 => Error::Refused(format!("IMA's content moderation blocked it ({said})")),
             220030 | 110030 if action.quota() == Quota::Downloads => Error::File(format!(
-                "IMA will not hand it over ({said}); in the app, let the base's members view and export files, then run `kbmail doctor`"
+                "IMA will not hand it over ({said}); in the app, let the base's members view and \
+                 export files, then run `kbmail doctor`"
             )),
             220030 | 110030 => {
                 let cause = format!(
-                    "this account has no permission in the knowledge base ({said}); ask its owner for the collaborator or admin role, then run `kbmail doctor`"
+                    "this account has no permission in the knowledge base ({said}); ask its owner \
+                     for the collaborator or admin role, then run `kbmail doctor`"
                 );
                 self.ledger.failed(action.quota(), &cause)?;
                 Error::Unavailable(cause)
             }
             220004 | 222001 => {
                 let reason = format!(
-                    "the knowledge base was deleted, or its id is wrong ({said}); check it in the app, then run `kbmail doctor`"
+                    "the knowledge base was deleted, or its id is wrong ({said}); check it in the \
+                     app, then run `kbmail doctor`"
                 );
                 self.ledger.stop(&reason)?;
                 Error::NeedsOwner(reason)

@@ -52,8 +52,8 @@ fn authorization(credential: &CosCredential, host: &str, path: &str, length: usi
     let signature =
         hmac(&hmac(&credential.secret_key, &time), &format!("sha1\n{time}\n{request}\n"));
     format!(
-        "q-sign-algorithm=sha1&q-ak={}&q-sign-time={time}&q-key-time={time}\
-         &q-header-list=content-length;host&q-url-param-list=&q-signature={signature}",
+        "q-sign-algorithm=sha1&q-ak={}&q-sign-time={time}&q-key-time={time}&\
+         q-header-list=content-length;host&q-url-param-list=&q-signature={signature}",
         credential.secret_id
     )
 }

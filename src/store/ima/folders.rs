@@ -207,7 +207,11 @@ impl ImaStore {
     }
 
     async fn page(&self, folder: Option<&Folder>, cursor: Option<&str>) -> Result<List<Item>> {
-        let mut request = json!({"knowledge_base_id": self.base.id, "cursor": cursor.unwrap_or_default(), "limit": PAGE_SIZE});
+        let mut request = json!({
+            "knowledge_base_id": self.base.id,
+            "cursor": cursor.unwrap_or_default(),
+            "limit": PAGE_SIZE,
+        });
         if let Some(folder) = folder {
             request["folder_id"] = json!(folder.id);
         }
@@ -240,5 +244,9 @@ pub(super) struct Subfolders {
 }
 
 pub(super) fn top_is_gone() -> Error {
-    Error::NeedsOwner("the knowledge base has no folder named shared or 共享; restore it in the app, or run `kbmail init` again".into())
+    Error::NeedsOwner(
+        "the knowledge base has no folder named shared or 共享; restore it in the app, or run \
+         `kbmail init` again"
+            .into(),
+    )
 }

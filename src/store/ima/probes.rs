@@ -46,7 +46,11 @@ impl ImaStore {
         for names in names.chunks(NAMES_A_CALL) {
             let params: Vec<_> =
                 names.iter().map(|name| json!({"name": name, "media_type": MARKDOWN})).collect();
-            let request = json!({"knowledge_base_id": self.base.id, "folder_id": folder.id, "params": params});
+            let request = json!({
+                "knowledge_base_id": self.base.id,
+                "folder_id": folder.id,
+                "params": params,
+            });
             let checked: List<NameCheck> = self.in_folder(Action::CheckNames, request).await?;
             let present = checked.items.into_iter().filter(|check| check.is_repeated);
             found.extend(present.map(|check| super::unlocated(folder.clone(), check.name)));

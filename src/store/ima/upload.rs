@@ -199,7 +199,8 @@ impl ImaStore {
         (upload.step, upload.at) = (step, self.now());
         Ok(self.database().write(Commit::Durable, |db| {
             db.run(
-                "DELETE FROM records WHERE key GLOB 'upload *' AND value ->> 'at' < ? AND value ->> 'step' IS NOT 'adding'",
+                "DELETE FROM records WHERE key GLOB 'upload *' AND value ->> 'at' < ? AND value \
+                 ->> 'step' IS NOT 'adding'",
                 [(upload.at - REMEMBERED).timestamp()],
             )?;
             db.set_record(key, upload)

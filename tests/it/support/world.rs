@@ -182,6 +182,7 @@ pub fn by_hand(name: &str, more: &str, body: &str) -> String {
     let parts: Vec<_> = name.trim_end_matches(".md").rsplitn(4, '-').collect();
     let (status, round, task) = (parts[0], parts[2], parts[3]);
     format!(
-        "---\ntask_id: {task}\nround: {round}\nstatus: {status}\ncreated_at: 2026-06-30 09:00\n{more}---\n{body}\n"
+        "---\ntask_id: {task}\nround: {round}\nstatus: {status}\ncreated_at: 2026-06-30 \
+         09:00\n{more}---\n{body}\n"
     )
 }
