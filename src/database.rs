@@ -151,6 +151,10 @@ pub trait Statements {
         read: impl FnMut(&rusqlite::Row) -> Result<T>,
     ) -> Result<Vec<T>>;
 
+    fn exists(&self, sql: &str, params: impl rusqlite::Params) -> Result<bool> {
+        Ok(!self.rows(sql, params, |_| Ok(()))?.is_empty())
+    }
+
     /// The first column of every row.
     fn column<T: rusqlite::types::FromSql>(
         &self,

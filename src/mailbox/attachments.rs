@@ -1,5 +1,7 @@
 //! Loading a message's attachments, each checked against its hash.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow};
 
 use super::Mailbox;
@@ -138,11 +140,15 @@ impl Mailbox {
 
     fn keep(&self, bytes: &[u8]) -> Result<()> {
         fs_err::create_dir_all(self.home.cache_dir())?;
-        write_privately(&self.home.cache_dir().join(Hash::of(bytes).to_string()), bytes)
+        write_privately(&self.cache_path(Hash::of(bytes)), bytes)
+    }
+
+    pub(super) fn cache_path(&self, hash: Hash) -> PathBuf {
+        self.home.cache_dir().join(hash.to_string())
     }
 
     fn cached(&self, attachment: &Attachment) -> Option<Vec<u8>> {
-        let bytes = std::fs::read(self.home.cache_dir().join(attachment.hash.to_string())).ok()?;
+        let bytes = std::fs::read(self.cache_path(attachment.hash)).ok()?;
         (Hash::of(&bytes) == attachment.hash).then_some(bytes)
     }
 }

@@ -217,12 +217,10 @@ impl Mailbox {
     }
 
     pub(super) fn has_unsecured(&self) -> Result<bool> {
-        Ok(self
-            .journal
+        self.journal
             .database
             .read()
-            .first::<i64>("SELECT 1 FROM outbox WHERE state = 'visible' LIMIT 1", [])?
-            .is_some())
+            .exists("SELECT 1 FROM outbox WHERE state = 'visible' LIMIT 1", [])
     }
 
     /// The outer error is our own; the inner one is the store's.

@@ -145,8 +145,7 @@ impl Mailbox {
                 .journal
                 .database
                 .read()
-                .first::<i64>("SELECT 1 FROM read_mail WHERE hash = ?", [&hash])?
-                .is_some()
+                .exists("SELECT 1 FROM read_mail WHERE hash = ?", [&hash])?
             {
                 read_before.push((key, hash));
             } else {
@@ -166,15 +165,10 @@ impl Mailbox {
         let mut unseen = Vec::new();
         for file in entries.into_iter().map(|entry| &entry.file) {
             let (key, hash) = (file.name.task.key(), file.hash().unwrap_or_default().to_string());
-            if self
-                .index
-                .read()
-                .first::<i64>(
-                    "SELECT 1 FROM mail WHERE task = ? AND hash = ? AND NOT seen",
-                    [&key, &hash],
-                )?
-                .is_some()
-            {
+            if self.index.read().exists(
+                "SELECT 1 FROM mail WHERE task = ? AND hash = ? AND NOT seen",
+                [&key, &hash],
+            )? {
                 unseen.push((key, hash));
             }
         }

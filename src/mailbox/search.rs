@@ -31,8 +31,7 @@ impl Mailbox {
     /// On IMA, only those that cost no download.
     async fn load_long_texts(&self) -> Result<()> {
         let is_free = |hash: Hash| {
-            matches!(self.store.backend(), Backend::Folder(_))
-                || self.home.cache_dir().join(hash.to_string()).exists()
+            matches!(self.store.backend(), Backend::Folder(_)) || self.cache_path(hash).exists()
         };
         for key in self.index.lacking_long_texts()? {
             for entry in self.tasks_with(&key)?.iter().flat_map(|task| &task.entries) {

@@ -70,7 +70,7 @@ impl Mailbox {
 
     async fn open_task(&self, task: NewTask, status: Status) -> Result<(Sent, AgentName)> {
         // A new index has yet to learn which ids are taken.
-        if task.id.is_some() || self.index.read().record("synced")? != Some(true) {
+        if task.id.is_some() || !self.has_synced()? {
             tolerate(self.refresh(Effort::Glance).await)?;
         }
         let to = self.recipient(task.to.as_ref()).await?;

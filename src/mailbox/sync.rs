@@ -56,7 +56,7 @@ impl Mailbox {
     /// Syncs, unless a worker is doing that. A directory that is out of reach is an error, never
     /// an empty inbox; where IMA is, the index still answers, with a warning.
     pub async fn refresh(&self, effort: Effort) -> Result<()> {
-        let was_synced = self.index.read().record("synced")? == Some(true);
+        let was_synced = self.has_synced()?;
         match (self.store.backend(), was_synced && self.has_worker()?) {
             (Backend::Folder(store), true) => Ok(store.look(Vec::new()).await.map(drop)?),
             (Backend::Ima(_), true) => {
@@ -67,6 +67,11 @@ impl Mailbox {
             (Backend::Ima(_), false) if was_synced => tolerate(self.sync(effort).await),
             _ => self.sync(effort).await,
         }
+    }
+
+    /// Whether a sync has ever succeeded with this index.
+    pub(super) fn has_synced(&self) -> Result<bool> {
+        Ok(self.index.read().record("synced")? == Some(true))
     }
 
     /// Why the last sync failed, if it did.
@@ -81,7 +86,7 @@ impl Mailbox {
         if is_news {
             self.index.set_record("trouble", &trouble)?;
         }
-        if outcome.is_ok() && self.index.read().record("synced")? != Some(true) {
+        if outcome.is_ok() && !self.has_synced()? {
             self.index.set_record("synced", &true)?;
         }
         Ok(is_news)
@@ -222,9 +227,10 @@ impl Follower {
         } else if !changes.places.is_empty() {
             mailbox.scan_places(store, changes.places.into_iter().collect()).await?;
         }
-        let (due, _) = mailbox.retries()?;
+        let (due, mut next_retry) = mailbox.retries()?;
         if !due.is_empty() {
             mailbox.reread(store, due).await?;
+            next_retry = mailbox.retries()?.1;
         }
         if self.secure_at.take_if(|at| *at <= Instant::now()).is_some() {
             mailbox.secure().await?;
@@ -232,10 +238,6 @@ impl Follower {
             self.secure_at = Some(Instant::now() + SECURE_AFTER);
         }
         let next = self.secure_at.map_or(self.next_scan, |at| at.min(self.next_scan));
-        Ok(mailbox
-            .retries()?
-            .1
-            .unwrap_or(Duration::MAX)
-            .min(next.saturating_duration_since(Instant::now())))
+        Ok(next_retry.unwrap_or(Duration::MAX).min(next.saturating_duration_since(Instant::now())))
     }
 }

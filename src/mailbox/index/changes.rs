@@ -50,7 +50,7 @@ impl Change<'_> {
         let mut is_news = true;
         if entry.place.is_none() {
             let known = "SELECT 1 FROM places WHERE task = ? AND plain = ?";
-            if self.db.first::<i64>(known, [&task, &plain])?.is_some() {
+            if self.db.exists(known, [&task, &plain])? {
                 return Ok(false);
             }
         } else {

@@ -112,13 +112,10 @@ impl Index {
 
     /// Whether the file is recorded, if only by name.
     pub fn knows(&self, entry: &Entry) -> Result<bool> {
-        Ok(self
-            .read()
-            .first::<i64>(
-                "SELECT 1 FROM places WHERE place IN (?, ?)",
-                [key_of(entry), unlocated_key(entry)],
-            )?
-            .is_some())
+        self.read().exists(
+            "SELECT 1 FROM places WHERE place IN (?, ?)",
+            [key_of(entry), unlocated_key(entry)],
+        )
     }
 
     pub fn places_of(&self, task: &str) -> Result<Vec<Place>> {
@@ -174,14 +171,11 @@ impl Index {
     }
 
     pub fn has_history(&self) -> Result<bool> {
-        Ok(self.read().first::<i64>("SELECT 1 FROM history LIMIT 1", [])?.is_some())
+        self.read().exists("SELECT 1 FROM history LIMIT 1", [])
     }
 
     pub fn has_text(&self, task: &str, hash: &str) -> Result<bool> {
-        Ok(self
-            .read()
-            .first::<i64>("SELECT 1 FROM texts WHERE task = ? AND hash = ?", [task, hash])?
-            .is_some())
+        self.read().exists("SELECT 1 FROM texts WHERE task = ? AND hash = ?", [task, hash])
     }
 
     /// Has every file that could not be read tried again at once.
@@ -193,5 +187,5 @@ impl Index {
 }
 
 pub(super) fn is_history(db: &Connection, name: &str) -> Result<bool> {
-    Ok(db.first::<i64>("SELECT 1 FROM history WHERE plain = ?", [plain(name)])?.is_some())
+    db.exists("SELECT 1 FROM history WHERE plain = ?", [plain(name)])
 }

@@ -112,7 +112,7 @@ impl Index {
     pub fn awaits_report(&self, opener: &str, since: i64) -> Result<bool> {
         let sql = "SELECT 1 FROM tasks WHERE open AND want IS NULL AND opener = ?1 AND assignee \
                    != ?1 AND since >= ?2 LIMIT 1";
-        Ok(self.read().first::<i64>(sql, params![opener, since])?.is_some())
+        self.read().exists(sql, params![opener, since])
     }
 
     /// The tasks that may be unfinished, or whose report may just not have been listed yet.
@@ -183,10 +183,7 @@ impl Index {
 
     /// Whether a task has this id, with or without a random suffix.
     pub fn has_id(&self, key: &str) -> Result<bool> {
-        Ok(self
-            .read()
-            .first::<i64>("SELECT 1 FROM tasks WHERE task >= ?1 AND task < ?1 || '.'", [key])?
-            .is_some())
+        self.read().exists("SELECT 1 FROM tasks WHERE task >= ?1 AND task < ?1 || '.'", [key])
     }
 
     pub fn set_note(&self, task: &Task, note: Option<&str>) -> Result<bool> {

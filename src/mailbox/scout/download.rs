@@ -47,7 +47,7 @@ impl Scout<'_> {
         for summary in self.mailbox.index.wanting(Urgency::Later, BACKLOG_A_TURN)? {
             // Junk under a report's name may be hiding work for us, which is best known soon.
             let date = summary.task.parse::<TaskId>()?.date();
-            let is_recent = date.is_none_or(|date| (self.today() - date).num_days() <= 1);
+            let is_recent = date.is_none_or(|date| self.is_recent(date));
             let is_suspect = is_recent
                 && summary.from != self.mailbox.me.as_str()
                 && self.state.suspects_read < SUSPECTS_A_DAY;

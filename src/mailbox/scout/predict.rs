@@ -116,6 +116,11 @@ impl Scout<'_> {
         self.mailbox.clock.local().date_naive()
     }
 
+    /// Whether tasks of this date may still be arriving from another time zone.
+    pub(super) fn is_recent(&self, date: NaiveDate) -> bool {
+        (self.today() - date).num_days() <= 1
+    }
+
     fn dates(&self) -> [NaiveDate; 3] {
         let today = self.today();
         [today, today - Days::new(1), today + Days::new(1)]

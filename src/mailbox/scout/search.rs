@@ -26,7 +26,7 @@ impl Scout<'_> {
                 .parse::<TaskId>()
                 .ok()
                 .and_then(|id| id.date())
-                .is_some_and(|date| (self.today() - date).num_days() <= 1);
+                .is_some_and(|date| self.is_recent(date));
             // A cut or loosely matched hit shows nothing of the rest of its task.
             let is_all_shown = found.complete && task.starts_with(&query);
             let arrival = match !known.is_empty() && !known.iter().any(Task::is_partial) {
