@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::tree::Tree;
-use super::{HOPS_VARIABLE, Job, OUT_VARIABLE, Outcome, Runner};
+use super::{Job, Outcome, Runner};
 use crate::protocol::decode;
 use crate::store::ima::CREDENTIAL_VARIABLES;
 
@@ -82,12 +82,7 @@ impl Runner for CommandRunner {
         let mut command = tokio::process::Command::new(&self.program);
         command.args(&self.arguments).current_dir(job.workspace.dir());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command
-            .env("KBMAIL_TASK", &job.task)
-            .env("KBMAIL_HOME", &job.home)
-            .env(OUT_VARIABLE, job.workspace.out())
-            .env(HOPS_VARIABLE, job.hops.to_string())
-            .env("PYTHONUTF8", "1");
+        command.envs(job.variables.clone()).env("PYTHONUTF8", "1");
         for variable in CREDENTIAL_VARIABLES.as_flattened() {
             command.env_remove(variable);
         }

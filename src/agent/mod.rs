@@ -1,15 +1,25 @@
 //! Runners: the ways of handing a brief to a local agent and getting its answer.
 
+mod action;
 mod command;
+mod policy;
+mod runners;
 mod tree;
 mod workspace;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use action::{Action, Effect};
 pub use command::{CommandRunner, quote};
+pub use policy::{Judgement, Leeway, Policy};
+pub use runners::runner;
 pub use workspace::Workspace;
+
+use crate::home::{Config, Home, Role};
 
 /// Tells a `kbmail send` made during a run how many tasks have led to it.
 pub const HOPS_VARIABLE: &str = "KBMAIL_HOPS";
@@ -18,25 +28,77 @@ pub const OUT_VARIABLE: &str = "KBMAIL_OUT";
 
 pub struct Job {
     pub task: String,
+    /// The whole task, for an agent that knows nothing of it.
     pub brief: String,
+    /// An earlier round's conversation. A runner that cannot load it starts from the brief.
+    pub session: Option<Session>,
+    pub role: Role,
     pub workspace: Workspace,
-    /// The home from which a `kbmail send` made during the run goes out.
-    pub home: PathBuf,
+    /// What the agent's environment gets besides the worker's own.
+    pub variables: Vec<(&'static str, OsString)>,
+    pub supervisor: Arc<dyn Supervisor>,
+    /// With `config`, what a sandbox has to hide.
+    pub home: Home,
+    pub config: Config,
     /// Every attempt adds to it.
     pub log: PathBuf,
-    /// The hop count of any task that this one sends.
-    pub hops: u32,
 }
 
+pub struct Session {
+    pub id: String,
+    /// What has been said since, which is all that the agent has to be told.
+    pub news: String,
+}
+
+/// The worker, as a run sees it.
+pub trait Supervisor: Send + Sync {
+    /// To be asked before every action that a runner can hold back.
+    fn check(&self, action: &Action) -> Decision;
+    /// An action that the agent took without asking.
+    fn saw(&self, action: &Action);
+    /// As soon as the conversation has an id by which it can be loaded again.
+    fn session_started(&self, id: &str);
+    /// Model tokens used since the last call, input and output together.
+    fn spent(&self, tokens: u64);
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Allow,
+    /// The agent is told why, and carries on.
+    Deny(String),
+    /// A person has to be asked. The runner refuses the action, and ends the run as soon as its
+    /// session is safe. Whatever it then returns, the request is the round's report.
+    Halt,
+}
+
+/// Causes are in words that are safe to publish. The agent's own go only to the log.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Outcome {
     Answer(String),
-    /// Why there is none, in words that are safe to publish.
+    /// The run ended on [`Decision::Halt`].
+    Halted,
     Failure(String),
+    /// No task could run: a login or a quota has run out, or the gate is not active.
+    Unavailable(String),
+}
+
+/// What stands between an agent and the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// The owner's own program, which asks nobody.
+    None,
+    Policy,
+    /// The policy, and a sandbox around it.
+    Sandbox,
 }
 
 #[async_trait]
 pub trait Runner: Send + Sync {
     /// One attempt. Dropping the future ends it, with everything that it started.
     async fn run(&self, job: &Job) -> anyhow::Result<Outcome>;
+
+    fn guard(&self) -> Guard {
+        Guard::None
+    }
 }

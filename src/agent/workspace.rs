@@ -1,4 +1,4 @@
-//! A task's own folder, which lasts across its rounds: files go in, and files come back.
+//! Where a task is done. Its own folder lasts across its rounds: files go in, and files come back.
 
 use std::io::{Cursor, Write};
 use std::path::{Path, PathBuf};
@@ -15,24 +15,38 @@ const MAX_FILES: usize = 10_000;
 const MAX_DEPTH: usize = 32;
 
 #[derive(Clone)]
-pub struct Workspace(PathBuf);
+pub struct Workspace {
+    own: PathBuf,
+    /// One of the owner's folders, if the task chose one.
+    project: Option<PathBuf>,
+}
 
 impl Workspace {
-    pub fn new(dir: PathBuf) -> Self {
-        Self(dir)
+    pub fn new(own: PathBuf, project: Option<PathBuf>) -> Self {
+        Self { own, project }
     }
 
+    /// Where the agent starts.
     pub fn dir(&self) -> &Path {
-        &self.0
+        self.project.as_ref().unwrap_or(&self.own)
+    }
+
+    /// The folders that count as inside.
+    pub fn roots(&self) -> impl Iterator<Item = &Path> {
+        [&self.own].into_iter().chain(&self.project).map(PathBuf::as_path)
+    }
+
+    pub fn attachments(&self) -> PathBuf {
+        self.own.join(ATTACHMENTS)
     }
 
     pub fn out(&self) -> PathBuf {
-        self.0.join("out")
+        self.own.join("out")
     }
 
     /// Readies it for an attempt: the attachments as they were sent, and nothing yet to return.
     pub fn prepare(&self, parts: &[Part]) -> Result<()> {
-        let attachments = self.0.join(ATTACHMENTS);
+        let attachments = self.attachments();
         for dir in [&attachments, &self.out()] {
             if dir.symlink_metadata().is_ok() {
                 fs_err::remove_dir_all(dir)?;
@@ -49,8 +63,8 @@ impl Workspace {
     /// Keeps files that could not be sent, and gives the name of their folder.
     pub fn set_aside(&self, round: Round) -> Result<String> {
         let name = format!("unsent-{round}");
-        _ = std::fs::remove_dir_all(self.0.join(&name));
-        fs_err::rename(self.out(), self.0.join(&name))?;
+        _ = std::fs::remove_dir_all(self.own.join(&name));
+        fs_err::rename(self.out(), self.own.join(&name))?;
         Ok(name)
     }
 

@@ -11,7 +11,7 @@ use etcetera::BaseStrategy;
 use toml_edit::DocumentMut;
 
 pub use bell::Bell;
-pub use config::{Config, MailboxConfig, WorkerConfig};
+pub use config::*;
 
 use crate::protocol::{SecretKey, decode};
 

@@ -137,6 +137,53 @@ impl fmt::Display for AgentName {
     }
 }
 
+/// The name of a role or a workspace, in lower case. It picks among what an owner offers, and is
+/// never a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Label(String);
+
+impl Label {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Label {
+    type Err = Invalid;
+
+    fn from_str(typed: &str) -> Result<Self, Invalid> {
+        let allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-');
+        if typed.is_empty() || typed.len() > 32 || !typed.chars().all(allowed) {
+            return Err(invalid!(
+                "`{typed}` is not the name of a role or workspace; use letters, digits, `-` and \
+                 `_`, at most 32 bytes"
+            ));
+        }
+        Ok(Self(typed.to_lowercase()))
+    }
+}
+
+impl TryFrom<String> for Label {
+    type Error = Invalid;
+
+    fn try_from(name: String) -> Result<Self, Invalid> {
+        name.parse()
+    }
+}
+
+impl std::borrow::Borrow<str> for Label {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// A round's number, from 1 to 999.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Round(u16);

@@ -18,7 +18,7 @@ pub use attachment::{Attachment, FULL_TEXT};
 pub use card::Card;
 pub use draft::{Draft, Part, Sealed};
 pub use header::Header;
-pub use ids::{AgentName, Hash, Round, TaskId};
+pub use ids::{AgentName, Hash, Label, Round, TaskId};
 pub use key::{PublicKey, SecretKey, is_signed};
 pub use marker::Marker;
 pub use message::{Message, title_of};

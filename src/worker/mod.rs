@@ -1,6 +1,7 @@
 //! The loop: sync, ask the board what is due, do it, publish.
 
 mod round;
+mod supervisor;
 
 use std::collections::HashMap;
 use std::sync::Arc;

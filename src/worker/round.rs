@@ -8,7 +8,8 @@ use anyhow::Result;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::agent::{Job, Outcome, Runner, Workspace};
+use super::supervisor::Watch;
+use crate::agent::{HOPS_VARIABLE, Job, Leeway, OUT_VARIABLE, Outcome, Policy, Runner, Workspace};
 use crate::board::{Due, Task};
 use crate::context::{self, Brief};
 use crate::mailbox::{Content, Mailbox, Progress};
@@ -58,11 +59,10 @@ impl Round {
         if let Some(refusal) = self.refusal() {
             return self.report(Status::Rejected, Content::text(refusal));
         }
-        let workspace = Workspace::new(mailbox.home().work_dir().join(format!(
-            "{}@{}",
-            task.id.key(),
-            task.opener
-        )));
+        let workspace = Workspace::new(
+            mailbox.home().work_dir().join(format!("{}@{}", task.id.key(), task.opener)),
+            None,
+        );
         let brief = match daily_limit(mailbox)? {
             Some(cause) => return Ok(End::Deferred(cause)),
             None => context::brief(mailbox, task, &workspace.out()).await?,
@@ -89,13 +89,31 @@ impl Round {
         let limit =
             self.terms().and_then(|terms| terms.time_limit).map_or(ours, |asked| asked.min(ours));
         let started = Instant::now();
+        let (home, config) = (mailbox.home().clone(), mailbox.view().config.clone());
+        let role = anyhow::Context::context(config.role(None), "the general role is not on offer")?;
+        let hops = self.terms().map_or(0, |terms| terms.hops) + 1;
         let mut job = Job {
             task: task.id.to_string(),
             brief: brief.text,
+            session: None,
+            variables: vec![
+                ("KBMAIL_TASK", task.id.to_string().into()),
+                ("KBMAIL_HOME", home.dir().into()),
+                (OUT_VARIABLE, workspace.out().into()),
+                (HOPS_VARIABLE, hops.to_string().into()),
+            ],
+            supervisor: Arc::new(Watch(Policy::new(
+                &config,
+                &home,
+                &role,
+                &workspace,
+                Leeway::Rules,
+            )?)),
+            log: home.logs_dir().join(self.log_name()),
+            role,
             workspace,
-            home: mailbox.home().dir().to_owned(),
-            log: mailbox.home().logs_dir().join(self.log_name()),
-            hops: self.terms().map_or(0, |terms| terms.hops) + 1,
+            home,
+            config,
         };
         loop {
             let attempt = mailbox.attempts(task)?;
@@ -107,7 +125,8 @@ impl Round {
             .await
             {
                 Ok(Ok(Outcome::Answer(text))) => return self.deliver(&job, text),
-                Ok(Ok(Outcome::Failure(cause))) => cause,
+                Ok(Ok(Outcome::Failure(cause) | Outcome::Unavailable(cause))) => cause,
+                Ok(Ok(Outcome::Halted)) => "the agent needed a permission".to_owned(),
                 Ok(Err(error)) => format!("{error:#}"),
                 // The round's time is also its lease, so another attempt needs another round.
                 Err(_) => {

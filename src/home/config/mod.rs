@@ -1,5 +1,8 @@
 //! `config.toml`: who this agent is, where its mailbox is, and whom it trusts.
 
+mod role;
+mod runner;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -7,7 +10,11 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::protocol::{AgentName, PublicKey};
+pub use role::{DEFAULT_ROLE, Role, Tier, Tool};
+pub use runner::{RunnerConfig, RunnerKind};
+
+use self::role::RoleConfig;
+use crate::protocol::{AgentName, Label, PublicKey};
 use crate::store::ima;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -17,11 +24,20 @@ pub struct Config {
     pub letter: String,
     #[serde(default)]
     pub accept_unsigned: bool,
+    /// The agents on whose machines a person may approve for this one.
+    #[serde(default)]
+    pub approvers: Vec<AgentName>,
     pub mailbox: MailboxConfig,
     #[serde(default)]
     pub trust: BTreeMap<AgentName, PublicKey>,
     #[serde(default)]
     pub worker: WorkerConfig,
+    #[serde(default)]
+    pub runners: BTreeMap<String, RunnerConfig>,
+    #[serde(default)]
+    roles: BTreeMap<Label, RoleConfig>,
+    #[serde(default)]
+    pub workspaces: BTreeMap<Label, PathBuf>,
     #[serde(default)]
     pub ima: ima::Settings,
 }
@@ -49,6 +65,8 @@ fn yes() -> bool {
 #[serde(default, deny_unknown_fields)]
 pub struct WorkerConfig {
     pub exec: Option<String>,
+    /// The `[runners]` entry for roles that name none.
+    pub runner: Option<String>,
     /// The most that a run may take here, and what our handoffs ask for.
     #[serde(with = "humantime_serde")]
     pub time_limit: Duration,
@@ -63,6 +81,7 @@ impl Default for WorkerConfig {
     fn default() -> Self {
         Self {
             exec: None,
+            runner: None,
             time_limit: Duration::from_secs(2 * 3600),
             attempts: const { NonZeroU32::new(3).unwrap() },
             parallel: const { NonZeroU32::new(2).unwrap() },
