@@ -2,8 +2,10 @@
 
 mod action;
 mod command;
+mod edge;
 mod policy;
 mod runners;
+mod sandbox;
 mod tree;
 mod workspace;
 
@@ -17,6 +19,7 @@ pub use action::{Action, Effect};
 pub use command::{CommandRunner, quote};
 pub use policy::{Judgement, Leeway, Policy};
 pub use runners::runner;
+pub use sandbox::{AgentFiles, Sandbox};
 pub use workspace::Workspace;
 
 use crate::home::{Config, Home, Role};

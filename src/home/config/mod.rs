@@ -2,6 +2,7 @@
 
 mod role;
 mod runner;
+mod sandbox;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -12,6 +13,7 @@ use serde::Deserialize;
 
 pub use role::{DEFAULT_ROLE, Role, Tier, Tool};
 pub use runner::{RunnerConfig, RunnerKind};
+pub use sandbox::{SandboxConfig, expand_tilde};
 
 use self::role::RoleConfig;
 use crate::protocol::{AgentName, Label, PublicKey};
@@ -38,6 +40,8 @@ pub struct Config {
     roles: BTreeMap<Label, RoleConfig>,
     #[serde(default)]
     pub workspaces: BTreeMap<Label, PathBuf>,
+    #[serde(default)]
+    pub sandbox: SandboxConfig,
     #[serde(default)]
     pub ima: ima::Settings,
 }
