@@ -1,12 +1,18 @@
 //! Runners: the ways of handing a brief to a local agent and getting its answer.
 
+mod acp;
 mod action;
 mod command;
 mod edge;
+mod gate;
+mod mail_server;
 mod policy;
+mod process;
+mod program;
 mod runners;
 mod sandbox;
 mod tree;
+mod verdict;
 mod workspace;
 
 use std::ffi::OsString;
@@ -16,8 +22,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use action::{Action, Effect};
-pub use command::{CommandRunner, quote};
+pub use command::CommandRunner;
 pub use policy::{Judgement, Leeway, Policy};
+pub use program::quote;
 pub use runners::runner;
 pub use sandbox::{AgentFiles, Sandbox};
 pub use workspace::Workspace;

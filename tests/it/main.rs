@@ -12,6 +12,7 @@ mod ima_commands;
 mod ima_day;
 mod ima_faults;
 mod recovery;
+mod runners;
 mod samples;
 mod simulation;
 mod support;

@@ -1,6 +1,7 @@
 //! `[runners.NAME]`: the agents that this machine can start.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
@@ -17,6 +18,14 @@ pub struct RunnerConfig {
     /// The model for each tier. For one that is left out, the agent uses its own default.
     #[serde(default)]
     pub models: BTreeMap<Tier, String>,
+    /// Left out, every kind but `command` is confined wherever there is a sandbox.
+    pub sandbox: Option<bool>,
+    /// What the agent itself has to read inside the sandbox, besides what its kind is known to.
+    #[serde(default)]
+    pub reads: Vec<PathBuf>,
+    /// Likewise, where it keeps its state.
+    #[serde(default)]
+    pub writes: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -24,4 +33,6 @@ pub struct RunnerConfig {
 pub enum RunnerKind {
     /// Any program, as with `--exec`.
     Command,
+    /// Any agent that speaks the Agent Client Protocol.
+    Acp,
 }

@@ -2,11 +2,14 @@
 
 pub mod ima;
 mod machine;
+mod step;
+mod talking;
 mod world;
 
 use std::time::{Duration, Instant};
 
 pub use machine::{KBMAIL, Machine, agent};
+pub use step::{Step, TOKENS};
 pub use world::{World, by_hand};
 
 /// Runs a test, given as a function of a [`World`], once on each store.

@@ -1,0 +1,132 @@
+//! The runner for any agent that speaks ACP.
+//!
+//! The protocol leaves it to the agent when to ask, so nothing shows beforehand that it will. Two
+//! things stand in: the sandbox, and a watch that ends the run at the first unasked change.
+
+pub(super) mod client;
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde_json::json;
+
+use self::client::{Client, Referee, ToolCall};
+use super::gate::Gate;
+use super::mail_server::MailServer;
+use super::process::Process;
+use super::program::Program;
+use super::{Action, Effect, Guard, Job, Outcome, Runner, verdict};
+use crate::home::RunnerConfig;
+
+pub struct AcpRunner {
+    pub program: Program,
+    pub config: RunnerConfig,
+}
+
+#[async_trait]
+impl Runner for AcpRunner {
+    async fn run(&self, job: &Job) -> Result<Outcome> {
+        let (gate, mail) = (Gate::new(job), MailServer::of(job)?);
+        let process = Process::start(self.program.command(job), job)?;
+        let watch = Watch { job, gate: &gate, known: HashSet::new(), allowed: HashSet::new() };
+        let mut client = Client::new(process, job, &gate, watch);
+        let answer = async {
+            let session = client.open(mail.as_ref()).await?;
+            if let Some(model) = self.config.models.get(&job.role.tier) {
+                client.choose_model(&session, model).await?;
+            }
+            client.prompt(session).await
+        };
+        let outcome = answer.await.map_or_else(|outcome| outcome, verdict::answer);
+        client.close().await;
+        Ok(gate.overrule(outcome))
+    }
+
+    fn guard(&self) -> Guard {
+        Guard::Policy
+    }
+}
+
+struct Watch<'a> {
+    job: &'a Job,
+    gate: &'a Gate,
+    /// The ids of all calls, and of those that were let through.
+    known: HashSet<String>,
+    allowed: HashSet<String>,
+}
+
+impl Watch<'_> {
+    /// ACP does not show a model's turns, so each tool call counts as one.
+    fn count(&mut self, call: &ToolCall) {
+        self.known.insert(call.tool_call_id.clone());
+        if self.known.len() > self.job.role.max_turns.get() as usize {
+            self.gate.shut(verdict::out_of_turns());
+        }
+    }
+}
+
+impl Referee for Watch<'_> {
+    fn permits(&mut self, call: &ToolCall) -> bool {
+        self.count(call);
+        let is_allowed = self.gate.admit(&action(call)).is_ok();
+        if is_allowed {
+            self.allowed.insert(call.tool_call_id.clone());
+        }
+        is_allowed
+    }
+
+    fn observe(&mut self, call: &ToolCall) {
+        self.count(call);
+        if call.status != "completed" || self.allowed.contains(&call.tool_call_id) {
+            return;
+        }
+        let action = action(call);
+        self.job.supervisor.saw(&action);
+        let only_looked = matches!(&*call.kind, "read" | "search")
+            || matches!(action.effect, Effect::Nothing | Effect::Mail);
+        if !only_looked {
+            self.gate.shut(Outcome::Unavailable(
+                "the agent acted without permission; set it to ask before every change and command"
+                    .into(),
+            ));
+        }
+    }
+
+    fn spent(&mut self, tokens: u64) {
+        self.job.supervisor.spent(tokens);
+    }
+}
+
+/// ACP names no tools, and sorts calls into kinds.
+fn action(call: &ToolCall) -> Action {
+    let paths: Vec<_> = call.locations.iter().map(|location| location.path.clone()).collect();
+    let text = |name: &str| call.raw_input[name].as_str().map(str::to_owned);
+    let located = Some(paths.clone()).filter(|paths| !paths.is_empty());
+    let effect = match &*call.kind {
+        "think" => Some(Effect::Nothing),
+        "read" | "search" => located.map(Effect::Read),
+        "edit" => located.map(Effect::Write),
+        "delete" | "move" => located.map(Effect::Delete),
+        "execute" => text("command").map(Effect::Shell),
+        "fetch" => (text("url").map(|url| Effect::Fetch(vec![url])))
+            .or_else(|| text("query").map(|_| Effect::Search)),
+        "other" | "" if MailServer::has(&call.title) => Some(Effect::Mail),
+        _ => None,
+    };
+    let mut input = match &call.raw_input {
+        input if input.is_object() => input.clone(),
+        input => json!({"title": call.title, "input": input}),
+    };
+    if let (Some(Effect::Shell(_)), Some(input)) = (&effect, input.as_object_mut()) {
+        input.remove("description");
+    }
+    if !paths.is_empty() {
+        input["locations"] = json!(paths);
+    }
+    let tool = match effect {
+        Some(Effect::Mail) | None => &call.title,
+        Some(_) => &call.kind,
+    };
+    Action { tool: tool.clone(), input, effect: effect.unwrap_or(Effect::Unknown) }
+}

@@ -1,0 +1,82 @@
+//! The program that a runner starts: where it is, its first arguments and its environment.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tokio::process::Command;
+
+use super::Job;
+use crate::store::ima::CREDENTIAL_VARIABLES;
+
+pub struct Program {
+    path: PathBuf,
+    arguments: Vec<OsString>,
+    variables: BTreeMap<String, String>,
+}
+
+impl Program {
+    /// Runs happen in the task's own folder, so the program, and any argument that names a file
+    /// here, is turned into an absolute path now.
+    pub fn find(command: &str, variables: BTreeMap<String, String>) -> Result<Self> {
+        let words = split(command)?;
+        let (program, arguments) = words
+            .split_first()
+            .context("the command to run is empty; give one, as in --exec 'python3 agent.py'")?;
+        let found = match variables.get("PATH") {
+            Some(path) => which::which_in(program, Some(path), std::env::current_dir()?),
+            None => which::which(program),
+        };
+        let found = found.ok().with_context(|| {
+            format!("cannot find the program `{program}`; give its full path, or put it on PATH")
+        })?;
+        Ok(Self {
+            path: std::path::absolute(found)?,
+            arguments: arguments.iter().map(|argument| anchored(argument)).collect(),
+            variables,
+        })
+    }
+
+    /// The command for this job, to which a runner adds its own arguments.
+    pub fn command(&self, job: &Job) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(&self.arguments).current_dir(job.workspace.dir());
+        for variable in CREDENTIAL_VARIABLES.as_flattened() {
+            command.env_remove(variable);
+        }
+        command.env("PYTHONUTF8", "1").envs(&self.variables).envs(job.variables.clone());
+        command
+    }
+}
+
+/// A bare word stays as it is, even if a file has that name: it may be a subcommand.
+fn anchored(argument: &str) -> OsString {
+    let value_at = argument.find('=').filter(|_| argument.starts_with('-')).map_or(0, |at| at + 1);
+    let (option, value) = argument.split_at(value_at);
+    let names_file = value.contains(['/', '\\']) && Path::new(value).exists()
+        || value.contains('.') && Path::new(value).is_file();
+    match std::path::absolute(value) {
+        Ok(path) if names_file => [option.as_ref(), path.as_os_str()].into_iter().collect(),
+        _ => argument.into(),
+    }
+}
+
+#[cfg(unix)]
+fn split(command: &str) -> Result<Vec<String>> {
+    shell_words::split(command).context("the command to run has a quote that is never closed")
+}
+
+/// By Windows' own rules, under which a backslash is part of a path.
+#[cfg(windows)]
+fn split(command: &str) -> Result<Vec<String>> {
+    Ok(winsplit::split(command))
+}
+
+/// A path as one word of a command.
+pub fn quote(path: &Path) -> String {
+    #[cfg(unix)]
+    return shell_words::quote(&path.to_string_lossy()).into_owned();
+    #[cfg(windows)]
+    return format!("\"{}\"", path.display());
+}
