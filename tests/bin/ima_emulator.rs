@@ -9,6 +9,8 @@ use std::io::{self, Write};
 #[allow(dead_code, unused_imports)]
 #[path = "../it/support/ima/mod.rs"]
 mod ima;
+#[path = "../it/support/listener.rs"]
+mod listener;
 
 fn main() -> io::Result<()> {
     let server = ima::Emulator::new(ima::Options::default()).serve();

@@ -1,5 +1,6 @@
 //! `config.toml`: who this agent is, where its mailbox is, and whom it trusts.
 
+mod model;
 mod role;
 mod runner;
 mod sandbox;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use model::ModelConfig;
 pub use role::{DEFAULT_ROLE, Role, Tier, Tool};
 pub use runner::{RunnerConfig, RunnerKind};
 pub use sandbox::{SandboxConfig, expand_tilde};
@@ -44,6 +46,7 @@ pub struct Config {
     pub sandbox: SandboxConfig,
     #[serde(default)]
     pub ima: ima::Settings,
+    pub model: Option<ModelConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

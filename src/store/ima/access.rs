@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use url::{Host, Url};
+use url::Url;
 
 use super::transport::{Http, Transport};
+use crate::network;
 use crate::protocol::{Hash, decode};
 use crate::store::{Error, Result};
 
@@ -132,20 +133,10 @@ impl Access {
 /// Refuses to send anything in the clear beyond this machine.
 pub(super) fn secure(address: &str, what: &str) -> Result<Url> {
     match Url::parse(address) {
-        Ok(url) if url.scheme() == "https" || (url.scheme() == "http" && is_loopback(&url)) => {
-            Ok(url)
-        }
+        Ok(url) if network::is_confidential(&url) => Ok(url),
         _ => Err(Error::NeedsOwner(format!(
             "{what} must start with https://; plain http:// is for loopback only"
         ))),
-    }
-}
-
-pub(super) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
     }
 }
 

@@ -33,6 +33,7 @@ use super::{
 };
 use crate::clock::Clock;
 use crate::database::Database;
+use crate::network;
 
 /// The largest Markdown file that IMA takes.
 pub const FILE_LIMIT: u64 = 10_000_000;
@@ -211,8 +212,8 @@ impl Store for ImaStore {
         let link = info.url_info.ok_or_else(unusable)?;
         let url = access::secure(&link.url, "a download link").map_err(|_| unusable())?;
         let from_loopback =
-            url::Url::parse(&self.access().address).is_ok_and(|ima| access::is_loopback(&ima));
-        if access::is_loopback(&url) && !from_loopback {
+            url::Url::parse(&self.access().address).is_ok_and(|ima| network::is_loopback(&ima));
+        if network::is_loopback(&url) && !from_loopback {
             return Err(unusable());
         }
         let request = || {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use http::{Request, Response};
 
-use super::access::is_loopback;
+use crate::network;
 use crate::store::{Error, Result};
 
 #[async_trait]
@@ -24,22 +24,11 @@ pub struct Http {
 
 impl Http {
     fn client(&self, url: &url::Url) -> reqwest::Result<&reqwest::Client> {
-        let local = is_loopback(url) && url.scheme() == "http";
-        let slot = if local { &self.loopback } else { &self.internet };
+        let slot = if network::is_local(url) { &self.loopback } else { &self.internet };
         if let Some(client) = slot.get() {
             return Ok(client);
         }
-        // rustls would rather have aws-lc, which needs more than a C compiler on some systems.
-        #[allow(deprecated)]
-        let provider = rustls::crypto::ring::default_provider();
-        _ = provider.install_default();
-        let builder = reqwest::Client::builder()
-            .user_agent(concat!("kbmail/", env!("CARGO_PKG_VERSION")))
-            // A redirect would carry our key's header to wherever it leads.
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(10));
-        let builder = if local { builder.no_proxy().tls_certs_only([]) } else { builder };
-        let client = builder.build()?;
+        let client = network::client(url).build()?;
         Ok(slot.get_or_init(|| client))
     }
 }

@@ -1,7 +1,9 @@
 //! What the tests stand on.
 
 pub mod ima;
+pub mod listener;
 mod machine;
+pub mod model;
 mod step;
 mod talking;
 mod world;
