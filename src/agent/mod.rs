@@ -23,6 +23,7 @@ use async_trait::async_trait;
 
 pub use action::{Action, Effect};
 pub use command::CommandRunner;
+pub use edge::{Edge, resolve};
 pub use policy::{Judgement, Leeway, Policy};
 pub use program::quote;
 pub use runners::runner;

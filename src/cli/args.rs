@@ -80,6 +80,8 @@ pub enum Command {
     },
     /// Test the set-up, and say how to fix what fails
     Doctor,
+    /// Serve the mailbox to an agent as MCP tools, on stdin and stdout
+    Mcp,
     /// Watch two workers hand off a task in a temporary folder
     Demo,
     #[command(hide = true)]

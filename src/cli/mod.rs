@@ -11,10 +11,11 @@ mod setup;
 mod writing;
 
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use tracing::Level;
 use tracing_subscriber::fmt::format::Writer;
@@ -22,8 +23,12 @@ use tracing_subscriber::fmt::format::Writer;
 use self::args::{Cli, Command};
 use self::screen::{LogWriter, Screen};
 use crate::database::is_corrupt;
+use crate::desk::{self, Caller, Desk, Line};
 use crate::home::Home;
 use crate::mailbox::{self, Environment, Mailbox};
+
+const OWNER_ONLY: &str = "this command is for the owner, and does not work inside a run; here you \
+                          have send, wait, show, reply, inbox, list, search, status and note";
 
 /// A failure that the command has explained in its result.
 #[derive(Debug, thiserror::Error)]
@@ -89,29 +94,59 @@ fn start_log(is_worker: bool) {
 
 async fn dispatch(cli: Cli) -> Result<()> {
     let screen = Screen { json: cli.json };
-    let home = || Home::locate(cli.home.as_deref());
-    let open = || Ok::<_, anyhow::Error>(Arc::new(Mailbox::open(&home()?, &Environment::real())?));
+    // Inside a run there is no home, so a command works there only if it goes through the desk.
+    let line = Line::from_environment()?;
+    let home = || {
+        ensure!(line.is_none(), OWNER_ONLY);
+        Home::locate(cli.home.as_deref())
+    };
+    let open = || open_mailbox(&home()?);
+    let desk = || match &line {
+        Some(line) => Ok(Desk::Worker(line.clone())),
+        None => open().map(|mailbox| Desk::new(mailbox, Caller::Owner)),
+    };
     match cli.command {
         Command::Init(args) => setup::init(&home()?, args, screen).await,
         Command::Trust(args) => setup::trust(&*open()?, args, screen).await,
-        Command::Send(args) => writing::send(&open()?, args, screen).await,
+        Command::Send(args) => writing::send(&desk()?, args, screen).await,
         Command::Run(args) => run::run(open()?, args).await,
-        Command::Inbox => reading::inbox(&*open()?, screen).await,
-        Command::List(args) => reading::list(&*open()?, args, screen).await,
-        Command::Show(args) => reading::show(&*open()?, args, screen).await,
-        Command::Wait(args) => reading::wait(&open()?, args, screen).await,
-        Command::Reply(args) => writing::reply(&*open()?, args, screen).await,
+        Command::Inbox => reading::inbox(&desk()?, screen).await,
+        Command::List(args) => reading::list(&desk()?, args, screen).await,
+        Command::Show(args) => reading::show(&desk()?, args, screen).await,
+        Command::Wait(args) => reading::wait(&desk()?, args, screen).await,
+        Command::Reply(args) => writing::reply(&desk()?, args, screen).await,
         Command::Check { files } => check::check(home().ok(), &files, screen),
         Command::Approve { task, yes } => writing::approve(&*open()?, &task, yes, screen).await,
         Command::Deny { task } => writing::deny(&*open()?, &task, screen).await,
-        Command::Cancel { task } => writing::cancel(&*open()?, &task, screen).await,
-        Command::Retry { task } => writing::retry(&*open()?, &task, screen).await,
-        Command::Archive { task } => writing::archive(&*open()?, &task, screen).await,
+        Command::Cancel { task } => writing::post(&desk()?, desk::Cancel { task }, screen).await,
+        Command::Retry { task } => writing::post(&desk()?, desk::Retry { task }, screen).await,
+        Command::Archive { task } => writing::archive(&desk()?, task, screen).await,
+        Command::Status if line.is_some() => reading::overview(&desk()?, screen).await,
         Command::Status => health::status(&*open()?, screen).await,
-        Command::Search(args) => reading::search(&*open()?, args, screen).await,
+        Command::Search(args) if args.remote => {
+            reading::search_remote(&*open()?, args, screen).await
+        }
+        Command::Search(args) => reading::search(&desk()?, args, screen).await,
         Command::Ping { name, timeout } => health::ping(&open()?, name, timeout, screen).await,
         Command::Doctor => health::doctor(&home()?, screen).await,
-        Command::Demo => demo::demo(screen).await,
+        Command::Mcp => serve(line, cli.home).await,
+        Command::Demo => {
+            ensure!(line.is_none(), OWNER_ONLY);
+            demo::demo(screen).await
+        }
         Command::DemoAgent => demo::agent(),
     }
+}
+
+fn open_mailbox(home: &Home) -> Result<Arc<Mailbox>> {
+    Ok(Arc::new(Mailbox::open(home, &Environment::real())?))
+}
+
+/// It starts even where `init` has yet to run, and each call then says what to do.
+async fn serve(line: Option<Line>, home: Option<PathBuf>) -> Result<()> {
+    crate::mcp::serve(move || match &line {
+        Some(line) => Ok(Desk::Worker(line.clone())),
+        None => Ok(Desk::new(open_mailbox(&Home::locate(home.as_deref())?)?, Caller::Chat)),
+    })
+    .await
 }

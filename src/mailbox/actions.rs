@@ -17,7 +17,14 @@ pub enum Ruling {
 
 impl Mailbox {
     /// Without a status, the assignee of an open round says done, and the opener follows up.
-    pub fn reply(&self, task: &Task, status: Option<Status>, content: Content) -> Result<Sent> {
+    /// `hops` is the count of the run that it comes from, or zero.
+    pub fn reply(
+        &self,
+        task: &Task,
+        status: Option<Status>,
+        content: Content,
+        hops: u32,
+    ) -> Result<Sent> {
         let is_assignee = task.shown_assignee() == Some(&self.me);
         let default = if is_assignee && (task.is_open() || task.opener != self.me) {
             Status::Done
@@ -25,7 +32,9 @@ impl Mailbox {
             Status::Pending
         };
         match status.unwrap_or(default) {
-            Status::Pending => self.queue(self.next_handoff(task, "follow up on", content)?),
+            Status::Pending => {
+                self.queue(self.next_handoff(task, "follow up on", content, hops)?)
+            }
             status if Status::REPORTS.contains(&status) => {
                 self.decided(task)?;
                 ensure!(
@@ -51,8 +60,8 @@ impl Mailbox {
         }
     }
 
-    pub fn retry(&self, task: &Task) -> Result<Sent> {
-        let draft = self.next_handoff(task, "retry", Content::text("Try again."))?;
+    pub fn retry(&self, task: &Task, hops: u32) -> Result<Sent> {
+        let draft = self.next_handoff(task, "retry", Content::text("Try again."), hops)?;
         ensure!(
             !task.is_open(),
             "{} is still {}; wait for its report, or `kbmail cancel` it first",
@@ -205,7 +214,7 @@ impl Mailbox {
         })
     }
 
-    fn next_handoff(&self, task: &Task, verb: &str, content: Content) -> Result<Draft> {
+    fn next_handoff(&self, task: &Task, verb: &str, content: Content, hops: u32) -> Result<Draft> {
         self.as_opener(task, verb)?;
         let draft = self.following(task, content)?;
         let limit = self.view().config.worker.max_rounds;
@@ -214,7 +223,8 @@ impl Mailbox {
             "{} has had its {limit} rounds; send a new task, or raise `max_rounds` in config.toml",
             task.id
         );
-        Ok(draft)
+        // Or two runs could keep each other going by following up on old tasks.
+        Ok(Draft { hops: draft.hops.max(hops), ..draft })
     }
 
     fn closing(&self, task: &Task, status: Status, verb: &str, body: String) -> Result<Draft> {

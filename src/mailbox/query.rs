@@ -161,10 +161,10 @@ impl Mailbox {
     }
 
     /// To be called once the files have been shown, never before.
-    pub fn mark_read<'a>(&self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<()> {
+    /// Each is given by its task's key and its hash.
+    pub fn mark_read(&self, files: impl IntoIterator<Item = (String, String)>) -> Result<()> {
         let mut unseen = Vec::new();
-        for file in entries.into_iter().map(|entry| &entry.file) {
-            let (key, hash) = (file.name.task.key(), file.hash().unwrap_or_default().to_string());
+        for (key, hash) in files {
             if self.index.read().exists(
                 "SELECT 1 FROM mail WHERE task = ? AND hash = ? AND NOT seen",
                 [&key, &hash],

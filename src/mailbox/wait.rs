@@ -51,14 +51,18 @@ impl Mailbox {
         .await
     }
 
-    /// Until there is mail that has not been read.
+    /// Until there is mail that is wanted and has not been read.
     pub async fn wait_for_mail(
         self: &Arc<Self>,
         timeout: Option<Duration>,
+        is_wanted: impl Fn(&Letter) -> bool,
     ) -> Result<Option<Vec<Letter>>> {
         self.refresh(Effort::Thorough).await?;
-        self.wait_until(timeout, || Ok(Some(self.inbox()?).filter(|letters| !letters.is_empty())))
-            .await
+        self.wait_until(timeout, || {
+            let letters: Vec<_> = self.inbox()?.into_iter().filter(&is_wanted).collect();
+            Ok(Some(letters).filter(|letters| !letters.is_empty()))
+        })
+        .await
     }
 
     async fn wait_until<T>(

@@ -249,7 +249,8 @@ async fn sixty_tasks_in_a_day_arrive_over_the_next_days() {
             );
             if let Ok(text) = text {
                 whole.insert(letter.task.id.to_string(), text.chars().count() / 2);
-                daji.mailbox().mark_read([letter.entry()]).unwrap();
+                let hash = letter.entry().file.hash().unwrap().to_string();
+                daji.mailbox().mark_read([(letter.task.id.key(), hash)]).unwrap();
             }
         }
     }

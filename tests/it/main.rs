@@ -11,6 +11,7 @@ mod handoff;
 mod ima_commands;
 mod ima_day;
 mod ima_faults;
+mod mcp;
 mod model;
 mod recovery;
 mod runners;

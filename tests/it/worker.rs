@@ -422,7 +422,7 @@ async fn clocks_eight_hours_apart_change_nothing(world: World) {
             let task = opener.find(&id).unwrap();
             assert_eq!((task.round.number(), task.status.as_str()), (round, "done"));
             match round {
-                1 => opener.reply(&task, None, Content::text("More.")).unwrap(),
+                1 => opener.reply(&task, None, Content::text("More."), 0).unwrap(),
                 _ => opener.archive(&task).unwrap(),
             };
         }

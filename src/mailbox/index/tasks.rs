@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use rusqlite::{Params, params};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Index;
 use crate::board::{Due, Task, Urgency};
@@ -14,7 +14,7 @@ use crate::protocol::Status;
 const NEWEST_FIRST: &str = "ORDER BY opened DESC, length(task) DESC, task DESC, opener DESC";
 
 /// One line of the board.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub task: String,
     pub round: u16,

@@ -1,5 +1,6 @@
 //! What the tests stand on.
 
+mod chat;
 pub mod ima;
 pub mod listener;
 mod machine;
@@ -10,6 +11,7 @@ mod world;
 
 use std::time::{Duration, Instant};
 
+pub use chat::Chat;
 pub use machine::{KBMAIL, Machine, agent};
 pub use step::{Step, TOKENS};
 pub use world::{World, by_hand};

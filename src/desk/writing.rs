@@ -1,0 +1,251 @@
+//! The operations that publish.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::reading::TASK;
+use super::view::AttachmentView;
+use super::{Clerk, Kind, Operation, Parameter, Signature, Told, Words};
+use crate::agent::Effect;
+use crate::board::Task;
+use crate::mailbox::{Content, Delivery, Mailbox, NewTask, Sent};
+use crate::protocol::AgentName;
+
+const ATTACH: Parameter = Parameter::optional("attach", Kind::Paths, "absolute paths");
+
+/// A message that is out, or safe in the outbox.
+#[derive(Serialize, Deserialize)]
+pub struct Posted {
+    pub task: String,
+    pub file: String,
+    pub published: bool,
+    /// What keeps it in the outbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay: Option<String>,
+}
+
+impl Posted {
+    /// One that is only queued is safe, and so a success.
+    pub async fn deliver(mailbox: &Mailbox, sent: &Sent) -> Result<Self> {
+        let delay = match mailbox.deliver(sent).await? {
+            Delivery::Published => None,
+            Delivery::Queued(cause) => Some(cause),
+            Delivery::Refused(cause) => bail!("{} was not sent: {cause}", sent.file),
+        };
+        let (task, file) = (sent.task.to_string(), sent.file.clone());
+        Ok(Self { task, file, published: delay.is_none(), delay })
+    }
+
+    pub fn verb(&self) -> &'static str {
+        if self.published { "Sent" } else { "Queued" }
+    }
+
+    fn tell(&self, what: &str) -> Told {
+        let mut text = format!("{} {what}", self.verb());
+        text.extend(self.delay.iter().map(|cause| format!("\nIt goes out by itself: {cause}")));
+        text.into()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SendTask {
+    #[serde(flatten)]
+    pub words: Words,
+    pub to: Option<AgentName>,
+    pub id: Option<String>,
+    #[serde(default, with = "humantime_serde")]
+    pub time_limit: Option<Duration>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Opened {
+    pub posted: Posted,
+    pub from: AgentName,
+    /// The recipient, with what bears on whether an answer will come.
+    pub to: String,
+}
+
+impl Operation for SendTask {
+    type Output = Opened;
+    const SIGNATURE: Signature = Signature::publishing(
+        "send",
+        "Hand another agent a long task. It sees only this text: goal first, no greetings.",
+        &[
+            Parameter::required("text", Kind::Text, ""),
+            Parameter::optional("to", Kind::Text, "default: the only other agent"),
+            ATTACH,
+        ],
+    );
+
+    fn prepare(&mut self) -> Result<()> {
+        self.words.load()
+    }
+
+    async fn perform(&self, clerk: &Clerk) -> Result<Opened> {
+        ensure!(
+            self.time_limit.is_none_or(|limit| !limit.is_zero()),
+            "a time limit of zero leaves no time to run; give a longer one"
+        );
+        let id = self.id.as_deref().map(str::parse).transpose()?;
+        let time_limit = self.time_limit.map(|limit| humantime::format_duration(limit).to_string());
+        let terms = json!({"to": self.to, "id": id, "time_limit": time_limit});
+        let task = NewTask {
+            content: permitted::<Self>(clerk, terms, &self.words)?,
+            to: self.to.clone(),
+            id,
+            time_limit: self.time_limit,
+            hops: clerk.hops(),
+        };
+        let mailbox = &clerk.mailbox;
+        let (sent, to) = mailbox.send(task).await?;
+        let posted = Posted::deliver(mailbox, &sent).await?;
+        Ok(Opened { posted, from: mailbox.me().clone(), to: describe(mailbox, &to)? })
+    }
+
+    fn tell(&self, Opened { posted, to, .. }: Opened) -> Told {
+        posted.tell(&format!("{} to {to}", posted.task))
+    }
+}
+
+fn describe(mailbox: &Mailbox, to: &AgentName) -> Result<String> {
+    let peers = mailbox.peers()?;
+    let peer = peers.iter().find(|peer| peer.name == *to && peer.trusted);
+    Ok(match peer.map(|peer| peer.last_heard) {
+        _ if to == mailbox.me() => format!("{to}, this agent itself."),
+        Some(Some(heard)) => format!("{to}, last heard from {}.", heard.format("%F %R")),
+        Some(None) => format!("{to}, not heard from yet."),
+        None => format!("{to}. Its report will be held until the owner runs `kbmail trust {to}`."),
+    })
+}
+
+/// Gives the message's content, if the caller may send exactly this.
+fn permitted<O: Operation>(clerk: &Clerk, mut terms: Value, words: &Words) -> Result<Content> {
+    clerk.permit_files::<O>(words.sources(), Effect::Read)?;
+    let content = words.content();
+    let files = content.parts.iter().map(|part| AttachmentView::from(&part.attachment));
+    (terms["text"], terms["attach"]) = (json!(content.text), json!(files.collect::<Vec<_>>()));
+    clerk.permit::<O>(terms, Effect::Send)?;
+    Ok(content)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reply {
+    pub task: String,
+    pub status: Option<String>,
+    #[serde(flatten)]
+    pub words: Words,
+}
+
+impl Operation for Reply {
+    type Output = Posted;
+    const SIGNATURE: Signature = Signature::publishing(
+        "reply",
+        "Report on a task you were given, or follow up on one you sent.",
+        &[
+            TASK,
+            Parameter::required("text", Kind::Text, ""),
+            Parameter::optional("status", Kind::Text, "of a report: done, failed, blocked"),
+            ATTACH,
+        ],
+    );
+
+    fn prepare(&mut self) -> Result<()> {
+        self.words.load()
+    }
+
+    async fn perform(&self, clerk: &Clerk) -> Result<Posted> {
+        let mailbox = &clerk.mailbox;
+        let status = self.status.as_deref().map(str::parse).transpose()?;
+        let task = mailbox.look_up_to_act(&self.task).await?;
+        let terms = json!({"task": mailbox.name_of(&task), "status": status});
+        let content = permitted::<Self>(clerk, terms, &self.words)?;
+        Posted::deliver(mailbox, &mailbox.reply(&task, status, content, clerk.hops())?).await
+    }
+
+    fn tell(&self, posted: Posted) -> Told {
+        posted.tell(&posted.file)
+    }
+}
+
+/// Gives the task, if the caller may do this to it.
+async fn permitted_task<O: Operation>(clerk: &Clerk, typed: &str) -> Result<Task> {
+    let task = clerk.mailbox.look_up_to_act(typed).await?;
+    clerk.permit::<O>(json!({"task": clerk.mailbox.name_of(&task)}), Effect::Send)?;
+    Ok(task)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Cancel {
+    pub task: String,
+}
+
+impl Operation for Cancel {
+    type Output = Posted;
+    const SIGNATURE: Signature =
+        Signature::publishing("cancel", "Withdraw a task you sent, and stop its run.", &[TASK]);
+
+    async fn perform(&self, clerk: &Clerk) -> Result<Posted> {
+        let task = permitted_task::<Self>(clerk, &self.task).await?;
+        Posted::deliver(&clerk.mailbox, &clerk.mailbox.cancel(&task)?).await
+    }
+
+    fn tell(&self, posted: Posted) -> Told {
+        posted.tell(&posted.file)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Retry {
+    pub task: String,
+}
+
+impl Operation for Retry {
+    type Output = Posted;
+    const SIGNATURE: Signature =
+        Signature::publishing("retry", "Have a finished or failed task run again.", &[TASK]);
+
+    async fn perform(&self, clerk: &Clerk) -> Result<Posted> {
+        let task = permitted_task::<Self>(clerk, &self.task).await?;
+        Posted::deliver(&clerk.mailbox, &clerk.mailbox.retry(&task, clerk.hops())?).await
+    }
+
+    fn tell(&self, posted: Posted) -> Told {
+        posted.tell(&posted.file)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Archive {
+    pub task: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Archived {
+    #[serde(flatten)]
+    pub posted: Posted,
+    /// How many files went to the archive.
+    pub moved: usize,
+}
+
+impl Operation for Archive {
+    type Output = Archived;
+    const SIGNATURE: Signature =
+        Signature::publishing("archive", "File away a finished task you sent.", &[TASK]);
+
+    async fn perform(&self, clerk: &Clerk) -> Result<Archived> {
+        let mailbox = &clerk.mailbox;
+        let task = permitted_task::<Self>(clerk, &self.task).await?;
+        let posted = Posted::deliver(mailbox, &mailbox.archive(&task)?).await?;
+        let moved = if posted.published { mailbox.file_away(&task).await } else { Ok(0) };
+        let moved =
+            moved.inspect_err(|error| tracing::warn!("its files stay where they are: {error:#}"));
+        Ok(Archived { posted, moved: moved.unwrap_or(0) })
+    }
+
+    fn tell(&self, Archived { posted, .. }: Archived) -> Told {
+        posted.tell(&posted.file)
+    }
+}
