@@ -99,7 +99,8 @@ fn fill(opener: &Home, assignee: &Home, tasks: u32) -> Result<TaskId> {
         let mut handoff = None;
         for (by, status) in [(0, Status::Pending), (1, Status::Running), (1, Status::Done)] {
             let sender = names[by].clone();
-            let name = FileName { task: task.clone(), round: Round::FIRST, sender, status };
+            let name =
+                FileName { task: task.clone(), round: Round::FIRST, sender, status, note: None };
             let text = if status == Status::Running { "Started.".into() } else { body(number) };
             let draft = Draft { re: handoff, ..Draft::new(name, names[1 - by].clone(), text) };
             let sealed = draft.seal(&keys[by], &config.mailbox.id, time.into())?;

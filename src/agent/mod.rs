@@ -28,7 +28,7 @@ pub use policy::{Judgement, Leeway, Policy};
 pub use program::quote;
 pub use runners::runner;
 pub use sandbox::{AgentFiles, Sandbox};
-pub use workspace::Workspace;
+pub use workspace::{ATTACHMENTS, Workspace};
 
 use crate::home::{Config, Home, Role};
 
@@ -67,6 +67,8 @@ pub trait Supervisor: Send + Sync {
     fn check(&self, action: &Action) -> Decision;
     /// An action that the agent took without asking.
     fn saw(&self, action: &Action);
+    /// A step that the agent says it has done, for the progress notes.
+    fn note(&self, step: &str);
     /// As soon as the conversation has an id by which it can be loaded again.
     fn session_started(&self, id: &str);
     /// Model tokens used since the last call, input and output together.

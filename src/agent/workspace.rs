@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::context::ATTACHMENTS;
 use crate::mailbox::INPUT_LIMIT;
 use crate::protocol::{FULL_TEXT, Part, Round};
 
+/// The folder that holds the attached files.
+pub const ATTACHMENTS: &str = "attachments";
 /// More files than this go back as one zip, since a header has room for only so many names.
 const LOOSE_FILES: usize = 5;
 const MAX_FILES: usize = 10_000;
@@ -38,6 +39,14 @@ impl Workspace {
 
     pub fn attachments(&self) -> PathBuf {
         self.own.join(ATTACHMENTS)
+    }
+
+    /// The same, as short as it can be from where the agent starts.
+    pub fn shown_attachments(&self) -> PathBuf {
+        match self.project {
+            Some(_) => self.attachments(),
+            None => format!("./{ATTACHMENTS}").into(),
+        }
     }
 
     pub fn out(&self) -> PathBuf {

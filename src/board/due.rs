@@ -51,9 +51,7 @@ impl Task {
         let name = &entry.file.name;
         let mine_to_do = self.is_open() && self.assignee() == Some(me);
         if name.status.is_ruling() {
-            return name.sender == *me
-                && self.entries.iter().any(Entry::is_held)
-                && !self.has_signed(name);
+            return self.entries.iter().any(Entry::is_held) && !self.has_signed(name);
         }
         if !self.could_count(entry) {
             return false;

@@ -57,7 +57,7 @@ fn admit(file: &File, all: &[File], viewer: &Viewer) -> Standing {
     let to = recipient(file, &file.name.sender, viewer);
     let mut verdict = None;
     for citing in all.iter().filter(|other| other.is_signed() && other.re() == file.hash()) {
-        let by_me = citing.name.sender == viewer.me;
+        let by_owner = viewer.may_rule(&citing.name.sender);
         let by_assignee = is_handoff && to.as_ref().is_none_or(|to| *to == citing.name.sender);
         let journal = citing.message().and_then(|message| message.journal.as_ref());
         match citing.name.status {
@@ -66,9 +66,9 @@ fn admit(file: &File, all: &[File], viewer: &Viewer) -> Standing {
                 return Standing::Counts;
             }
             Status::Rejected if by_assignee => verdict = Some(Standing::Denied),
-            Status::Denied if by_me => verdict = Some(Standing::Denied),
+            Status::Denied if by_owner => verdict = Some(Standing::Denied),
             Status::Approved
-                if by_me
+                if by_owner
                     && citing.name.round == file.name.round
                     && (!is_handoff || journal == Some(&viewer.journal)) =>
             {
@@ -119,7 +119,7 @@ impl Judge {
         self.file(at).name.sender == self.opener
     }
 
-    /// The opener may open any round. The assignee may open the one after its own, to rerun it.
+    /// The opener may open any round, and the others only [carry one on](Self::carries_on).
     fn link_handoffs(&mut self) {
         let mut handoffs = self.admitted(Status::is_handoff);
         // Of two in one round, the opener's wins, then a signed one, then one that was answered.
@@ -134,16 +134,10 @@ impl Judge {
             let (entry, last) =
                 (&self.entries[at], self.chain.last().map(|&last| &self.entries[last]));
             let name = &entry.file.name;
-            let reruns_last = last.is_some_and(|last| {
-                entry.file.re() == last.file.hash()
-                    && Some(name.round) == last.file.name.round.next()
-                    && last.to.as_ref() == Some(&name.sender)
-                    && entry.to == last.to
-                    && entry.again()
-            });
+            let carries_on = last.is_some_and(|last| self.carries_on(entry, last));
             if last.is_some_and(|last| last.file.name.round == name.round) {
                 self.entries[at].standing = Standing::Late;
-            } else if self.by_opener(at) || reruns_last {
+            } else if self.by_opener(at) || carries_on {
                 self.chain.push(at);
             } else if entry.is_rerun() && self.standing_of_cited(at) == Some(Standing::Late) {
                 self.entries[at].standing = Standing::Late;
@@ -151,6 +145,26 @@ impl Judge {
                 self.entries[at].standing = Standing::Stray;
             }
         }
+    }
+
+    /// Whether it opens the round after `last` for the same work: as a rerun or a takeover, or as
+    /// the answer to that round's request. Whose grant counts is for the assignee to say.
+    fn carries_on(&self, next: &Entry, last: &Entry) -> bool {
+        let answers_request = || {
+            self.entries.iter().any(|request| {
+                request.counts()
+                    && request.request().is_some()
+                    && request.file.re() == last.file.hash()
+                    && next.file.re() == request.file.hash()
+                    && next.to.as_ref() == Some(&request.file.name.sender)
+            })
+        };
+        next.file.is_signed()
+            && Some(next.file.name.round) == last.file.name.round.next()
+            && match next.grant() {
+                Some(_) => answers_request(),
+                None => next.again() && next.file.re() == last.file.hash(),
+            }
     }
 
     /// The cancellations and archive records in force. They hold until the opener speaks again,

@@ -1,7 +1,9 @@
 //! A task, as its files show it.
 
+use std::sync::LazyLock;
+
 use super::{Arrival, File, Standing};
-use crate::protocol::{AgentName, Message, Round, Status, TaskId, title_of};
+use crate::protocol::{AgentName, Grant, Message, Request, Round, Status, TaskId, Terms, title_of};
 
 /// A file, with what it counts for.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +45,20 @@ impl Entry {
         self.file.message().is_some_and(|message| message.again)
     }
 
-    /// Whether the assignee wrote it to repeat its own run. Only a rerun names the opener.
+    /// Set on a report that asks for permission.
+    pub fn request(&self) -> Option<Request> {
+        self.file
+            .message()?
+            .request
+            .filter(|_| self.status() == Status::Blocked && self.file.is_signed())
+    }
+
+    /// Set on a handoff that answers such a report.
+    pub fn grant(&self) -> Option<Grant> {
+        self.file.message()?.grant.filter(|_| self.status().is_handoff())
+    }
+
+    /// Whether it repeats a run that was cut short, or takes it over. Those name the opener.
     pub fn is_rerun(&self) -> bool {
         self.again() && self.file.message().is_some_and(|message| message.opener.is_some())
     }
@@ -145,7 +160,11 @@ impl Task {
         let by_assignee = self.handoff().is_none() || self.assignee().is_none_or(|to| to == sender);
         match status {
             _ if status.is_reply() => by_assignee,
-            _ if status.is_handoff() => by_assignee || *sender == self.opener,
+            _ if status.is_handoff() => {
+                by_assignee
+                    || *sender == self.opener
+                    || Some(entry.file.name.round) == self.decided_round().next()
+            }
             _ => status.is_closing() && *sender == self.opener,
         }
     }
@@ -162,6 +181,19 @@ impl Task {
     /// The handoff of the round that decides.
     pub fn handoff(&self) -> Option<&Entry> {
         self.handoffs().next_back()
+    }
+
+    /// Unlike `round`, no unread name can raise it.
+    pub fn decided_round(&self) -> Round {
+        self.handoff().map_or(self.round, |handoff| handoff.file.name.round)
+    }
+
+    /// Those of the round that decides.
+    pub fn terms(&self) -> &Terms {
+        static NONE: LazyLock<Terms> = LazyLock::new(Terms::default);
+        self.handoff()
+            .and_then(|handoff| handoff.file.message())
+            .map_or(&NONE, |message| &message.terms)
     }
 
     pub fn assignee(&self) -> Option<&AgentName> {
@@ -185,6 +217,23 @@ impl Task {
             // It refuses a held handoff, or answers one that has been edited since.
             None => self.entries.iter().rfind(|entry| entry.counts() && entry.status().is_report()),
         }
+    }
+
+    /// The request for permission that waits for a person.
+    pub fn request(&self) -> Option<&Entry> {
+        self.report().filter(|report| report.request().is_some() && !self.is_closed())
+    }
+
+    /// The answer with which the current work began, and the request that it answers.
+    pub fn answered_request(&self) -> Option<(&Entry, &Entry)> {
+        let answer = self
+            .handoffs()
+            .rfind(|handoff| !handoff.is_rerun())
+            .filter(|handoff| handoff.grant().is_some())?;
+        let is_cited = |entry: &&Entry| {
+            entry.counts() && entry.request().is_some() && entry.file.hash() == answer.file.re()
+        };
+        Some((answer, self.entries.iter().find(is_cited)?))
     }
 
     /// Whether the opener has cancelled or archived it.
@@ -284,7 +333,9 @@ impl Task {
             let status = entry.status();
             let is_news = status == Status::Cancelled
                 || Status::REPORTS.contains(&status)
-                || (status == Status::Pending && !entry.is_rerun());
+                || (matches!(status, Status::Pending | Status::Open)
+                    && !entry.is_rerun()
+                    && entry.grant().is_none());
             let believed =
                 matches!(entry.standing, Standing::Counts | Standing::Late | Standing::Held(_));
             !self.archived && is_news && believed && entry.to.as_ref() == Some(me)

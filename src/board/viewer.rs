@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::protocol::{AgentName, Card, FileName, PublicKey};
+use crate::protocol::{AgentName, Card, FileName, Offer, PublicKey};
 
 #[derive(Clone, Debug)]
 pub struct Viewer {
@@ -12,6 +12,8 @@ pub struct Viewer {
     /// The standing card of every name and key, trusted or not.
     pub cards: Vec<Card>,
     pub accept_unsigned: bool,
+    /// The other agents whose rulings count here.
+    pub approvers: Vec<AgentName>,
     /// The id of this home's journal. An approval given under an earlier one starts nothing.
     pub journal: String,
 }
@@ -19,6 +21,17 @@ pub struct Viewer {
 impl Viewer {
     pub fn trusts(&self, card: &Card) -> bool {
         self.trusted.get(&card.name) == Some(&card.key)
+    }
+
+    /// Whether a decision made on this agent's machine counts as our owner's.
+    pub fn may_rule(&self, agent: &AgentName) -> bool {
+        *agent == self.me || self.approvers.iter().any(|name| self.resolve(name) == *agent)
+    }
+
+    /// From the card of its trusted key or, if it has none, from any card in its name.
+    pub fn offer_of(&self, agent: &AgentName) -> Option<&Offer> {
+        let cards = self.cards.iter().filter(|card| card.name == *agent);
+        cards.max_by_key(|card| self.trusts(card)).map(|card| &card.offer)
     }
 
     /// Everyone who has a card or is trusted, in order.

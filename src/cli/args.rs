@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::protocol::{AgentName, Status, TaskId};
+use crate::protocol::{AgentName, Fallback, Label, Status, TaskId, TaskRef};
 use crate::store::Language;
 
 /// Lets AI agents on different machines hand each other work through one shared folder.
@@ -52,15 +52,14 @@ pub enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
-    /// Let a held file count, after showing it
-    Approve {
-        task: String,
-        /// Do not ask
-        #[arg(long, short)]
-        yes: bool,
-    },
-    /// Refuse a held file
+    /// Allow what a run asks for, or let a held file count, after showing it
+    Approve(super::deciding::Approve),
+    /// Refuse a run's request, or a held file
     Deny { task: String },
+    /// Start no new runs on this machine
+    Pause,
+    /// Let runs start again
+    Unpause,
     /// Withdraw a task that you opened
     Cancel { task: String },
     /// Have a finished task done again
@@ -156,6 +155,18 @@ pub struct Send {
     pub to: Option<AgentName>,
     #[command(flatten)]
     pub text: Text,
+    /// One of the roles that the agent offers, such as explore, plan or research
+    #[arg(long)]
+    pub role: Option<Label>,
+    /// One of the agent's named folders to work in [default: an empty one]
+    #[arg(long, value_name = "NAME")]
+    pub workspace: Option<Label>,
+    /// A task that has to be done first; may be repeated
+    #[arg(long, value_name = "TASK")]
+    pub after: Vec<TaskRef>,
+    /// Who may take over if the agent does not answer: a name, or `any`
+    #[arg(long, value_name = "NAME")]
+    pub fallback: Option<Fallback>,
     /// An id of your own choosing
     #[arg(long)]
     pub id: Option<TaskId>,

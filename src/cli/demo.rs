@@ -12,8 +12,8 @@ use tokio::process::{Child, Command};
 
 use super::run::stop_signal;
 use super::screen::{Screen, indented};
+use crate::agent::ATTACHMENTS;
 use crate::agent::{OUT_VARIABLE, quote};
-use crate::context::ATTACHMENTS;
 use crate::home::Home;
 use crate::mailbox::{self, Content, Environment, Location, Mailbox, NewTask, Plan};
 use crate::protocol::{Part, Status};

@@ -35,6 +35,7 @@ fn describe(state: &State) -> String {
         ["Agent", &format!("{} (fingerprint {})", state.name, state.fingerprint)],
         ["Mailbox", &state.mailbox],
         ["Worker", if state.worker { "running" } else { "not running" }],
+        ["Today", &format!("{} runs, {} model tokens", state.today.runs, state.today.tokens)],
         ["Unsigned", if state.accept_unsigned { "accepted" } else { "held for approval" }],
         ["Tasks", &if tasks.is_empty() { "none".to_owned() } else { tasks.join(", ") }],
     ]);
@@ -44,7 +45,7 @@ fn describe(state: &State) -> String {
             text.extend(lines.iter().map(|line| format!("  {}\n", one_line(line))));
         }
     };
-    section("Trouble", state.trouble.iter().cloned().collect());
+    section("Trouble", state.trouble.iter().chain(&state.standstill).cloned().collect());
     let peers = state.agents.iter().map(|peer| match (peer.trusted, peer.last_heard) {
         (false, _) => {
             format!("{} ({}): not trusted; `kbmail trust {0}`", peer.name, peer.fingerprint)

@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod deciding;
 mod demo;
 mod health;
 mod reading;
@@ -116,8 +117,10 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Wait(args) => reading::wait(&desk()?, args, screen).await,
         Command::Reply(args) => writing::reply(&desk()?, args, screen).await,
         Command::Check { files } => check::check(home().ok(), &files, screen),
-        Command::Approve { task, yes } => writing::approve(&*open()?, &task, yes, screen).await,
-        Command::Deny { task } => writing::deny(&*open()?, &task, screen).await,
+        Command::Approve(args) => deciding::approve(&*open()?, args, screen).await,
+        Command::Deny { task } => deciding::deny(&*open()?, &task, screen).await,
+        Command::Pause => deciding::pause(&*open()?, screen),
+        Command::Unpause => deciding::unpause(&*open()?, screen),
         Command::Cancel { task } => writing::post(&desk()?, desk::Cancel { task }, screen).await,
         Command::Retry { task } => writing::post(&desk()?, desk::Retry { task }, screen).await,
         Command::Archive { task } => writing::archive(&desk()?, task, screen).await,

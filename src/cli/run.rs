@@ -11,16 +11,17 @@ use crate::worker::Worker;
 
 pub async fn run(mut mailbox: Arc<Mailbox>, args: Run) -> Result<()> {
     let mut stop = std::pin::pin!(stop_signal()?);
-    let command = args.exec.or_else(|| mailbox.view().config.worker.exec.clone());
-    let runner = command.as_deref().map(CommandRunner::new).transpose()?;
+    let runner = args.exec.as_deref().map(CommandRunner::new).transpose()?;
     let runner = runner.map(|runner| Arc::new(runner) as Arc<dyn Runner>);
     loop {
         let (home, me) = (mailbox.home().clone(), mailbox.me().clone());
         let mut worker = Worker::new(mailbox, runner.clone()).await?;
         let _listening = (!args.once).then(|| home.worker_bell().listen(worker.waker()));
-        match runner {
-            Some(_) => tracing::info!("{me} is taking tasks"),
-            None => tracing::info!("{me} is syncing only; give --exec to have tasks run"),
+        match worker.check_crew()? {
+            true => tracing::info!("{me} is taking tasks"),
+            false => tracing::info!(
+                "{me} is syncing only; run `kbmail setup`, or give --exec, to have tasks run"
+            ),
         }
         let work = async { if args.once { worker.run_once().await } else { worker.run().await } };
         let outcome = tokio::select! {

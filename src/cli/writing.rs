@@ -1,13 +1,13 @@
-//! The commands that publish: `send`, `reply`, `approve`, `deny`, `cancel`, `retry`, `archive`.
+//! The commands that publish: `send`, `reply`,  `cancel`, `retry`, `archive`.
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::args::{Reply, Send, Text, Wait};
 use super::reading::{describe, waited};
-use super::screen::{Screen, busy, confirm, indented, note};
+use super::screen::{Screen, busy, note};
 use crate::desk::{self, Desk, Operation, Posted, Words};
-use crate::mailbox::{Mailbox, Ruling, Sent};
+use crate::mailbox::{Mailbox, Sent};
 
 pub async fn send(desk: &Desk, args: Send, screen: Screen) -> Result<()> {
     let mut send = desk::SendTask {
@@ -15,6 +15,10 @@ pub async fn send(desk: &Desk, args: Send, screen: Screen) -> Result<()> {
         to: args.to,
         id: args.id.map(|id| id.to_string()),
         time_limit: args.time_limit,
+        role: args.role,
+        workspace: args.workspace,
+        after: args.after.iter().map(ToString::to_string).collect(),
+        fallback: args.fallback.map(|it| it.to_string()),
     };
     let opened = busy("Sending", desk.call(&mut send)).await?;
     let (posted, task) = (&opened.posted, || opened.posted.task.clone());
@@ -38,31 +42,6 @@ pub async fn send(desk: &Desk, args: Send, screen: Screen) -> Result<()> {
 pub async fn reply(desk: &Desk, args: Reply, screen: Screen) -> Result<()> {
     let status = args.status.map(|status| status.to_string());
     post(desk, desk::Reply { task: args.task, status, words: args.text.into() }, screen).await
-}
-
-pub async fn approve(mailbox: &Mailbox, task: &str, yes: bool, screen: Screen) -> Result<()> {
-    let task = mailbox.look_up_to_act(task).await?;
-    let held = mailbox.held(&task)?;
-    // All of it, or the owner would be agreeing to text that they have not seen.
-    let mut subject = format!(
-        "{} is not verified, so anyone may have written it:\n{}",
-        held.file.name,
-        indented(&mailbox.whole_text(&held.file).await?)
-    );
-    for attachment in held.file.message().map(|message| message.files()).unwrap_or_default() {
-        subject += &format!("Attached: {} ({} bytes)\n", attachment.name(), attachment.size);
-    }
-    confirm(
-        subject.trim_end(),
-        if held.status().is_handoff() { "Let the agent run this?" } else { "Let this count?" },
-        yes,
-    )?;
-    finish(mailbox, &mailbox.rule(&task, held, Ruling::Approve)?, screen).await
-}
-
-pub async fn deny(mailbox: &Mailbox, task: &str, screen: Screen) -> Result<()> {
-    let task = mailbox.look_up_to_act(task).await?;
-    finish(mailbox, &mailbox.rule(&task, mailbox.held(&task)?, Ruling::Deny)?, screen).await
 }
 
 pub async fn archive(desk: &Desk, task: String, screen: Screen) -> Result<()> {

@@ -190,7 +190,7 @@ impl Shown {
         let Summary { task, round, from, to, .. } = &self.summary;
         let (state, to) = (state_of(&self.summary), to.as_deref().unwrap_or("?"));
         let mut text = format!("{task}: {state}, round {round}, from {from} to {to}\n");
-        text.extend(self.waiting_for.iter().map(|cause| format!("No report yet: {cause}\n")));
+        text.extend(self.waiting_for.iter().map(|cause| format!("Waiting: {cause}\n")));
         text
     }
 

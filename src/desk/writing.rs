@@ -12,7 +12,7 @@ use super::{Clerk, Kind, Operation, Parameter, Signature, Told, Words};
 use crate::agent::Effect;
 use crate::board::Task;
 use crate::mailbox::{Content, Delivery, Mailbox, NewTask, Sent};
-use crate::protocol::AgentName;
+use crate::protocol::{AgentName, Label, Terms};
 
 const ATTACH: Parameter = Parameter::optional("attach", Kind::Paths, "absolute paths");
 
@@ -58,6 +58,11 @@ pub struct SendTask {
     pub id: Option<String>,
     #[serde(default, with = "humantime_serde")]
     pub time_limit: Option<Duration>,
+    pub role: Option<Label>,
+    pub workspace: Option<Label>,
+    #[serde(default)]
+    pub after: Vec<String>,
+    pub fallback: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,13 +96,20 @@ impl Operation for SendTask {
         );
         let id = self.id.as_deref().map(str::parse).transpose()?;
         let time_limit = self.time_limit.map(|limit| humantime::format_duration(limit).to_string());
-        let terms = json!({"to": self.to, "id": id, "time_limit": time_limit});
+        let terms = json!({"to": self.to, "id": id, "time_limit": time_limit, "role": self.role,
+            "workspace": self.workspace, "after": self.after, "fallback": self.fallback});
         let task = NewTask {
             content: permitted::<Self>(clerk, terms, &self.words)?,
             to: self.to.clone(),
             id,
-            time_limit: self.time_limit,
-            hops: clerk.hops(),
+            terms: Terms {
+                time_limit: self.time_limit,
+                hops: clerk.hops(),
+                role: self.role.clone(),
+                workspace: self.workspace.clone(),
+                after: self.after.iter().map(|task| task.parse()).collect::<Result<_, _>>()?,
+                fallback: self.fallback.as_deref().map(str::parse).transpose()?,
+            },
         };
         let mailbox = &clerk.mailbox;
         let (sent, to) = mailbox.send(task).await?;

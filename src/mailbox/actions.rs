@@ -9,12 +9,6 @@ use crate::board::{Entry, Task};
 use crate::protocol::{Draft, FileName, Kind, Round, Status};
 use crate::store::{Area, Backend};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ruling {
-    Approve,
-    Deny,
-}
-
 impl Mailbox {
     /// Without a status, the assignee of an open round says done, and the opener follows up.
     /// `hops` is the count of the run that it comes from, or zero.
@@ -135,59 +129,6 @@ impl Mailbox {
         Ok(moved.len())
     }
 
-    /// The held file that `approve` or `deny` would decide: the earliest that is ours to decide.
-    pub fn held<'a>(&self, task: &'a Task) -> Result<&'a Entry> {
-        let is_ours =
-            |entry: &&Entry| !entry.status().is_handoff() || entry.to.as_ref() == Some(&self.me);
-        let held = || task.entries.iter().filter(|entry| entry.is_held());
-        match (held().find(is_ours), held().next()) {
-            (Some(entry), _) => Ok(entry),
-            (None, Some(Entry { to: Some(to), file, .. })) => {
-                bail!("{} is for {to}; approve or deny it on that machine", file.name)
-            }
-            (None, Some(entry)) => bail!(
-                "{} does not say whom it is for; add a `to:` line to its header",
-                entry.file.name
-            ),
-            (None, None) => bail!("nothing in {} is held; `kbmail status` lists what is", task.id),
-        }
-    }
-
-    /// Records the owner's decision on exactly these bytes.
-    pub fn rule(&self, task: &Task, held: &Entry, ruling: Ruling) -> Result<Sent> {
-        let file = &held.file;
-        if ruling == Ruling::Approve && file.name.status.is_handoff() {
-            let closes_it = |entry: &Entry| {
-                entry.counts()
-                    && entry.status().is_closing()
-                    && entry.file.name.round >= file.name.round
-            };
-            ensure!(
-                !task.entries.iter().any(closes_it),
-                "{} could never run, since {} has closed the task",
-                file.name,
-                task.opener
-            );
-            ensure!(
-                task.handoff().is_none_or(|current| current.file.name.round < file.name.round),
-                "{} could never run, since another handoff has opened round {}; save it under a \
-                 higher round, or `kbmail deny` it",
-                file.name,
-                task.round
-            );
-        }
-        let (status, words) = match ruling {
-            Ruling::Approve => (Status::Approved, "approved"),
-            // A report, so that the sender hears of it.
-            Ruling::Deny if file.name.status.is_handoff() => (Status::Rejected, "declined to run"),
-            Ruling::Deny => (Status::Denied, "declined to accept"),
-        };
-        let body = format!("The owner of {} {words} {}.", self.me, file.name);
-        let draft = Draft::new(self.name(task, file.name.round, status), task.opener.clone(), body);
-        let journal = (ruling == Ruling::Approve).then(|| self.journal.origin.id.clone());
-        self.queue(Draft { re: file.hash(), journal, ..draft })
-    }
-
     /// A receipt or report for the current round.
     pub(super) fn answer(&self, task: &Task, status: Status, content: Content) -> Result<Draft> {
         let handoff = &self.decided(task)?.file;
@@ -205,18 +146,23 @@ impl Mailbox {
             .shown_assignee()
             .cloned()
             .context("this task names no agent; send a new one with --to")?;
-        let terms = handoff.file.message();
         Ok(Draft {
             re: task.report().unwrap_or(handoff).file.hash(),
-            time_limit: terms.and_then(|terms| terms.time_limit),
-            hops: terms.map_or(0, |terms| terms.hops),
+            terms: task.terms().clone(),
             ..content.into_draft(self.name(task, round, Status::Pending), to)?
         })
     }
 
+    /// The same, as anyone but the opener may write it: for the very next round, naming the opener.
+    pub(super) fn continuation(&self, task: &Task, content: Content) -> Result<Draft> {
+        let mut draft = self.following(task, content)?;
+        draft.name.round = task.decided_round().next().unwrap_or(draft.name.round);
+        Ok(Draft { opener: Some(task.opener.clone()), ..draft })
+    }
+
     fn next_handoff(&self, task: &Task, verb: &str, content: Content, hops: u32) -> Result<Draft> {
         self.as_opener(task, verb)?;
-        let draft = self.following(task, content)?;
+        let mut draft = self.following(task, content)?;
         let limit = self.view().config.worker.max_rounds;
         ensure!(
             draft.name.round.number() <= limit,
@@ -224,16 +170,15 @@ impl Mailbox {
             task.id
         );
         // Or two runs could keep each other going by following up on old tasks.
-        Ok(Draft { hops: draft.hops.max(hops), ..draft })
+        draft.terms.hops = draft.terms.hops.max(hops);
+        Ok(draft)
     }
 
     fn closing(&self, task: &Task, status: Status, verb: &str, body: String) -> Result<Draft> {
         self.as_opener(task, verb)?;
         ensure!(!task.archived, "{} is archived already", task.id);
         let to = task.shown_assignee().unwrap_or(&self.me).clone();
-        // Not `task.round`, which an unread name can raise.
-        let round = task.handoff().map_or(task.round, |handoff| handoff.file.name.round);
-        Ok(Draft::new(self.name(task, round, status), to, body))
+        Ok(Draft::new(self.name(task, task.decided_round(), status), to, body))
     }
 
     fn as_opener(&self, task: &Task, verb: &str) -> Result<()> {
@@ -250,7 +195,7 @@ impl Mailbox {
         })
     }
 
-    fn name(&self, task: &Task, round: Round, status: Status) -> FileName {
-        FileName { task: task.id.clone(), round, sender: self.me.clone(), status }
+    pub(super) fn name(&self, task: &Task, round: Round, status: Status) -> FileName {
+        FileName::new(task.id.clone(), round, self.me.clone(), status)
     }
 }

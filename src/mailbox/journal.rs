@@ -27,7 +27,7 @@ const SCHEMA: &str = "
     CREATE TABLE runs (
         handoff TEXT PRIMARY KEY,
         attempts INTEGER NOT NULL,
-        finished INTEGER NOT NULL DEFAULT 0
+        progress INTEGER NOT NULL
     ) WITHOUT ROWID;
     CREATE TABLE read_mail (hash TEXT PRIMARY KEY) WITHOUT ROWID;
 ";

@@ -1,10 +1,14 @@
 //! A store together with this home's index and journal: sync, publish, query.
 
 mod actions;
+mod allowance;
+mod approvals;
 mod attachments;
 mod doctor;
+mod dossier;
 mod index;
 mod journal;
+mod offer;
 mod outbox;
 mod query;
 mod reading;
@@ -19,18 +23,19 @@ mod status;
 mod sync;
 mod wait;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
-pub use actions::Ruling;
+pub use allowance::Usage;
 pub use doctor::{Finding, Verdict, examine};
+pub use dossier::{Dossier, KeptSession};
 pub use index::Summary;
 pub use outbox::{Delivery, Sent};
 pub use query::Letter;
 pub use reading::{Checked, check};
-pub use runs::Progress;
+pub use runs::{Progress, Report};
 pub use search::Match;
 pub use send::{Content, INPUT_LIMIT, NewTask};
 pub use setup::{Joined, Location, Plan, set_up};
@@ -43,7 +48,7 @@ use crate::board::Viewer;
 use crate::clock::Clock;
 use crate::home::{Config, Home};
 use crate::lock::Lock;
-use crate::protocol::{AgentName, Hash, SecretKey};
+use crate::protocol::{AgentName, Hash, Offer, SecretKey};
 use crate::store::Store;
 use crate::store::folder::FolderStore;
 use crate::store::ima::{self, Access, ImaStore};
@@ -78,6 +83,7 @@ pub struct View {
     pub viewer: Viewer,
     /// Differs between two views that could draw a different board.
     digest: String,
+    offer: OnceLock<Offer>,
 }
 
 impl View {
@@ -94,9 +100,16 @@ impl View {
             trusted,
             cards: index::cards(index)?,
             accept_unsigned: config.accept_unsigned,
+            approvers: config.approvers.clone(),
             journal: journal.origin.id.clone(),
         };
-        Ok(Arc::new(Self { digest: Hash::of(format!("{viewer:?}")).to_string(), config, viewer }))
+        let digest = Hash::of(format!("{viewer:?}")).to_string();
+        Ok(Arc::new(Self { digest, config, viewer, offer: OnceLock::new() }))
+    }
+
+    /// What this agent's card should say.
+    pub fn offer(&self) -> &Offer {
+        self.offer.get_or_init(|| offer::offer(Some(&self.config), &self.viewer.journal))
     }
 }
 

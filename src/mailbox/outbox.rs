@@ -5,6 +5,7 @@ use rusqlite::{Connection, params};
 use serde::Serialize;
 
 use super::Mailbox;
+use super::index::Change;
 use super::scout::OwnUpload;
 use crate::board::Arrival;
 use crate::database::{Commit, Records, Statements};
@@ -161,6 +162,12 @@ impl Mailbox {
         })
     }
 
+    /// Publishes what is queued, and then a new card if one is due.
+    pub(super) async fn flush_with_card(&self) -> Result<()> {
+        self.flush().await?;
+        self.renew_card().await
+    }
+
     /// Publishes what is queued, oldest first. One file's trouble holds back only its own message.
     pub async fn flush(&self) -> Result<()> {
         // Two processes that upload one entry at once would make two files of it.
@@ -237,11 +244,7 @@ impl Mailbox {
             Err(error) => return Ok(Err(error)),
         };
         self.change(|change| {
-            if stored.entry.place.is_none() {
-                change
-                    .db
-                    .set_record(OwnUpload::KEY, &OwnUpload::of(&stored.entry, self.clock.now()))?;
-            }
+            self.note_upload(change, &stored.entry)?;
             change.record_own(&stored.entry, Hash::of(&bytes))
         })?;
         self.journal.database.write(Commit::Lazy, |db| match stored.mode {
@@ -254,6 +257,14 @@ impl Mailbox {
             tracing::info!("sent {}", item.name);
         }
         Ok(Ok(()))
+    }
+
+    /// An upload to IMA is a free test of the probes.
+    pub(super) fn note_upload(&self, change: &Change, entry: &store::Entry) -> Result<()> {
+        match entry.place {
+            Some(_) => Ok(()),
+            None => change.db.set_record(OwnUpload::KEY, &OwnUpload::of(entry, self.clock.now())),
+        }
     }
 
     /// Sets a message aside that the store will never take, where the owner can read it. If it is

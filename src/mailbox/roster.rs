@@ -6,7 +6,7 @@ use super::Mailbox;
 use super::scan::Reach;
 use super::scout::Scout;
 use super::sync::tolerate;
-use crate::protocol::{AgentName, Card};
+use crate::protocol::{AgentName, Card, Offer, Terms};
 use crate::store::Backend;
 
 impl Mailbox {
@@ -32,6 +32,34 @@ impl Mailbox {
                 .only_other(&self.me)
                 .ok_or_else(|| anyhow!("say whom this is for with --to: {}", self.agent_list())),
         }
+    }
+
+    /// Fails unless the recipient or, without one, some agent has the role and the workspace.
+    pub(super) async fn ensure_offered(&self, to: Option<&AgentName>, terms: &Terms) -> Result<()> {
+        if terms.role.is_none() && terms.workspace.is_none() {
+            return Ok(());
+        }
+        let offers = || -> Vec<(AgentName, Offer)> {
+            let view = self.view();
+            let agents =
+                view.viewer.agents().into_iter().filter(|&name| to.is_none_or(|to| to == name));
+            let offer = |name| {
+                if name == &self.me { Some(view.offer()) } else { view.viewer.offer_of(name) }
+            };
+            agents.filter_map(|name| Some((name.clone(), offer(name)?.clone()))).collect()
+        };
+        let is_offered = || offers().iter().any(|(_, offer)| offer.meets(terms));
+        if !is_offered() {
+            tolerate(self.look_for_cards(is_offered).await)?;
+        }
+        let describe = |(name, offer): (AgentName, Offer)| format!("{name} offers {offer}");
+        ensure!(
+            is_offered(),
+            "that role or workspace is not on offer: {}. A change to an agent's config.toml \
+             reaches its card when `kbmail run` or `kbmail status` runs there",
+            offers().into_iter().map(describe).collect::<Vec<_>>().join("; ")
+        );
+        Ok(())
     }
 
     /// Unlike mail that arrives, a name that the owner types may be an untrusted card's alias.
@@ -71,7 +99,7 @@ impl Mailbox {
         self.view().viewer.agents().iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ")
     }
 
-    async fn look_for_cards(&self, found: impl Fn() -> bool) -> Result<()> {
+    pub(super) async fn look_for_cards(&self, found: impl Fn() -> bool) -> Result<()> {
         match self.store.backend() {
             Backend::Folder(_) => self.scan(Reach::Cards).await,
             Backend::Ima(store) => Scout::take_turn(self, store).await?.find_cards(found).await,

@@ -1,20 +1,40 @@
 //! The worker's dealings with the mailbox: what is due, and the record of each run.
 
 use anyhow::Result;
+use rusqlite::{Connection, params};
 
-use super::{Content, Mailbox, Summary};
+use super::{Content, Mailbox, Summary, Usage};
 use crate::board::{Arrival, Due, Task};
-use crate::database::{Commit, Records, Statements};
-use crate::protocol::{Draft, Status};
+use crate::database::{Commit, Statements};
+use crate::protocol::{Draft, Request, Status};
 
 /// What became of a due round on this machine so far.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
 pub enum Progress {
-    NotStarted,
+    NotStarted = 0,
+    /// Its receipt is out as a claim, and the agent has not been started.
+    Claimed = 1,
     /// It was started, and the worker died or was stopped before it reported.
-    Interrupted,
+    Interrupted = 2,
+    /// It was started, and put back because the agent could do no work at all.
+    Suspended = 3,
     /// It has had its report, though the folder no longer shows one.
-    Finished,
+    Finished = 4,
+}
+
+/// How a run ends its round.
+pub struct Report {
+    pub status: Status,
+    pub content: Content,
+    pub request: Option<Request>,
+    pub tokens: Option<u64>,
+}
+
+impl Report {
+    pub fn new(status: Status, content: Content) -> Self {
+        Self { status, content, request: None, tokens: None }
+    }
 }
 
 impl Mailbox {
@@ -24,32 +44,34 @@ impl Mailbox {
     }
 
     pub fn progress(&self, task: &Task) -> Result<Progress> {
-        let finished = self
+        let recorded = self
             .journal
             .database
             .read()
-            .first("SELECT finished FROM runs WHERE handoff = ?", [run_key(task)])?;
-        Ok(match finished {
-            Some(true) => Progress::Finished,
-            Some(false) => Progress::Interrupted,
+            .first("SELECT progress FROM runs WHERE handoff = ?", [run_key(task)])?;
+        Ok(match recorded.and_then(Progress::from_repr) {
+            Some(progress) => progress,
             None if task.receipt().is_some() => Progress::Interrupted,
             None => Progress::NotStarted,
         })
     }
 
     /// Whether the work may have been done before, wholly or in part.
-    pub fn may_be_repeat(&self, task: &Task) -> bool {
+    pub fn may_be_repeat(&self, task: &Task) -> Result<bool> {
         let predates_journal =
             |arrival| self.journal.origin.lost_at.is_some() && arrival != Arrival::Fresh;
         let reported =
             task.entries.iter().rposition(|entry| entry.counts() && entry.status().is_report());
-        let cut_short = task.entries[reported.unwrap_or(0)..]
-            .iter()
-            .any(|entry| entry.counts() && entry.status() == Status::Running);
-        cut_short
+        let cut_short = task.entries[reported.unwrap_or(0)..].iter().any(|entry| {
+            entry.counts()
+                && entry.status() == Status::Running
+                && entry.file.name.round < task.decided_round()
+        });
+        Ok(cut_short
+            || self.progress(task)? == Progress::Suspended
             || task
                 .handoff()
-                .is_some_and(|handoff| handoff.again() || predates_journal(handoff.file.arrival))
+                .is_some_and(|handoff| handoff.again() || predates_journal(handoff.file.arrival)))
     }
 
     /// How many attempts the current work had in the rounds that this one reruns, and in this one.
@@ -68,12 +90,11 @@ impl Mailbox {
         Ok(attempts)
     }
 
-    pub fn runs_today(&self) -> Result<u32> {
-        Ok(self.journal.database.read().record(&self.runs_counter())?.unwrap_or(0))
-    }
-
-    /// Records the start of a round, and queues its receipt.
+    /// Records the start of a round, and queues its receipt unless that is out already.
     pub fn start_run(&self, task: &Task) -> Result<()> {
+        if self.progress(task)? != Progress::NotStarted {
+            return self.retry_run(task);
+        }
         let receipt = self.answer(task, Status::Running, Content::text("Started."))?;
         self.queue_with(|journal| self.count_attempt(journal, task).map(|()| receipt)).map(drop)
     }
@@ -85,22 +106,30 @@ impl Mailbox {
 
     /// Gives back the attempt that the owner cut short by stopping the worker.
     pub fn abandon_run(&self, task: &Task) -> Result<()> {
-        let refund =
-            "UPDATE runs SET attempts = max(attempts - 1, 0) WHERE handoff = ? AND NOT finished";
-        self.journal
-            .database
-            .write(Commit::Lazy, |journal| journal.run(refund, [run_key(task)]).map(drop))
+        self.refund(task, Progress::Interrupted)
+    }
+
+    /// Gives the attempt back, and lets the same round start again.
+    pub fn suspend_run(&self, task: &Task) -> Result<()> {
+        self.refund(task, Progress::Suspended)
+    }
+
+    fn refund(&self, task: &Task, progress: Progress) -> Result<()> {
+        let refund = "UPDATE runs SET attempts = max(attempts - 1, 0), progress = ? WHERE handoff = ? AND progress = ?";
+        let values = params![progress as u8, run_key(task), Progress::Interrupted as u8];
+        self.journal.database.write(Commit::Lazy, |journal| journal.run(refund, values).map(drop))
     }
 
     /// Queues the round's report.
-    pub fn finish_run(&self, task: &Task, status: Status, content: Content) -> Result<()> {
-        self.end_round(task, self.answer(task, status, content)?)
+    pub fn finish_run(&self, task: &Task, report: Report) -> Result<()> {
+        let Report { status, content, request, tokens } = report;
+        self.end_round(task, Draft { request, tokens, ..self.answer(task, status, content)? })
     }
 
     /// Opens the next round for the same work, which sets aside whatever this one still yields.
     pub fn rerun(&self, task: &Task, cause: &str) -> Result<()> {
-        let draft = self.following(task, Content::text(format!("Running again: {cause}.")))?;
-        self.end_round(task, Draft { again: true, opener: Some(task.opener.clone()), ..draft })
+        let draft = self.continuation(task, Content::text(format!("Running again: {cause}.")))?;
+        self.end_round(task, Draft { again: true, ..draft })
     }
 
     /// Says why a due task is not starting, or with `None` that nothing stops it.
@@ -114,22 +143,19 @@ impl Mailbox {
     }
 
     fn end_round(&self, task: &Task, draft: Draft) -> Result<()> {
-        let finish = "INSERT INTO runs VALUES (?, 1, 1) ON CONFLICT DO UPDATE SET finished = 1";
-        self.queue_with(|journal| journal.run(finish, [run_key(task)]).map(|_| draft)).map(drop)
+        self.queue_with(|journal| advance(journal, task, Progress::Finished, 0).map(|()| draft))
+            .map(drop)
     }
 
-    fn count_attempt(&self, journal: &rusqlite::Connection, task: &Task) -> Result<()> {
-        journal.run(
-            "INSERT INTO runs VALUES (?, 1, 0) ON CONFLICT DO UPDATE SET attempts = attempts + 1",
-            [run_key(task)],
-        )?;
-        let counter = self.runs_counter();
-        journal.set_record(&counter, &(journal.record(&counter)?.unwrap_or(0_u32) + 1))
+    fn count_attempt(&self, journal: &Connection, task: &Task) -> Result<()> {
+        advance(journal, task, Progress::Interrupted, 1)?;
+        self.count(journal, Usage { runs: 1, tokens: 0 })
     }
+}
 
-    fn runs_counter(&self) -> String {
-        format!("runs {}", self.clock.local().date_naive())
-    }
+fn advance(journal: &Connection, task: &Task, progress: Progress, attempts: u32) -> Result<()> {
+    let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET attempts = attempts + ?2, progress = ?3";
+    journal.run(upsert, params![run_key(task), attempts, progress as u8]).map(drop)
 }
 
 fn run_key(task: &Task) -> String {

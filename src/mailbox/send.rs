@@ -1,7 +1,5 @@
 //! Opening a task.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use rusqlite::Connection;
 
@@ -11,7 +9,7 @@ use super::{Effort, Mailbox, Sent};
 use crate::board::Task;
 use crate::database::Records;
 use crate::home::random;
-use crate::protocol::{AgentName, Draft, FileName, Part, Round, Status, TaskId};
+use crate::protocol::{AgentName, Draft, FileName, Part, Round, Status, TaskId, Terms};
 
 /// The most that is read from one file that the user names.
 pub const INPUT_LIMIT: u64 = ATTACHMENT_LIMIT;
@@ -28,7 +26,11 @@ impl Content {
         Self { text: text.into(), parts: Vec::new() }
     }
 
-    pub(super) fn into_draft(self, name: FileName, to: AgentName) -> Result<Draft> {
+    pub(super) fn into_draft(
+        self,
+        name: FileName,
+        to: impl Into<Option<AgentName>>,
+    ) -> Result<Draft> {
         ensure!(
             !self.text.trim().is_empty(),
             "there is no text to send; give some, or a file with --file"
@@ -43,8 +45,7 @@ pub struct NewTask {
     pub to: Option<AgentName>,
     /// Without one, an id is generated.
     pub id: Option<TaskId>,
-    pub time_limit: Option<Duration>,
-    pub hops: u32,
+    pub terms: Terms,
     pub content: Content,
 }
 
@@ -74,15 +75,19 @@ impl Mailbox {
             tolerate(self.refresh(Effort::Glance).await)?;
         }
         let to = self.recipient(task.to.as_ref()).await?;
+        self.ensure_offered(Some(&to), &task.terms).await?;
         if let Some(id) = &task.id {
             self.ensure_unused(id).await?;
         }
         let sent = self.queue_with(|journal| {
             let id = task.id.map_or_else(|| self.mint_id(journal), Ok)?;
-            let name = FileName { task: id, round: Round::FIRST, sender: self.me.clone(), status };
+            let name = FileName::new(id, Round::FIRST, self.me.clone(), status);
             let time_limit = (status == Status::Pending)
-                .then(|| task.time_limit.unwrap_or(self.view().config.worker.time_limit));
-            Ok(Draft { time_limit, hops: task.hops, ..task.content.into_draft(name, to.clone())? })
+                .then(|| task.terms.time_limit.unwrap_or(self.view().config.worker.time_limit));
+            Ok(Draft {
+                terms: Terms { time_limit, ..task.terms },
+                ..task.content.into_draft(name, to.clone())?
+            })
         })?;
         Ok((sent, to))
     }

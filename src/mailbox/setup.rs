@@ -120,7 +120,7 @@ async fn join(home: &Home, environment: &Environment, plan: Plan) -> Result<Join
         None => create(&*store, layout, &agents).await?,
     };
     let mut cards = read_cards(&*store, &marker, &agents).await?;
-    let card = own_card(&plan, &key, &cards, existing.as_ref());
+    let card = own_card(&plan, &key, &cards, existing.as_ref(), &journal);
     let published = match cards.iter().any(|(_, known, _)| *known == card) {
         true => None,
         false => {
@@ -261,6 +261,7 @@ fn own_card(
     key: &SecretKey,
     cards: &[(Entry, Card, String)],
     config: Option<&Config>,
+    journal: &Journal,
 ) -> Card {
     let cards = || cards.iter().map(|(_, card, _)| card);
     if let Some(last) = cards()
@@ -296,6 +297,7 @@ fn own_card(
         letter,
         key: key.public(),
         seq: 1,
+        offer: super::offer::offer(config, &journal.origin.id),
     }
 }
 

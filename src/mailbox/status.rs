@@ -13,7 +13,7 @@ use super::scout::{ProbeReport, Scout};
 use super::{Mailbox, Summary};
 use crate::board::{Entry, Hold, Standing, Task, Urgency, Viewer};
 use crate::database::Statements;
-use crate::protocol::{AgentName, Card, Status};
+use crate::protocol::{AgentName, Card, Label, Status};
 use crate::store::Backend;
 use crate::store::ima::{Quota, Usage};
 
@@ -28,6 +28,9 @@ pub struct State {
     pub fingerprint: String,
     pub mailbox: String,
     pub worker: bool,
+    /// Why no run may start here.
+    pub standstill: Option<String>,
+    pub today: super::Usage,
     pub accept_unsigned: bool,
     /// Why the last sync failed.
     pub trouble: Option<String>,
@@ -49,6 +52,8 @@ pub struct Peer {
     pub aliases: Vec<AgentName>,
     pub fingerprint: String,
     pub trusted: bool,
+    pub roles: Vec<Label>,
+    pub workspaces: Vec<Label>,
     pub last_heard: Option<DateTime<FixedOffset>>,
 }
 
@@ -102,6 +107,8 @@ impl Mailbox {
                 (_, name) => format!("IMA knowledge base {}", name.as_deref().unwrap_or_default()),
             },
             worker,
+            standstill: self.standstill()?,
+            today: self.usage_today()?,
             accept_unsigned: view.viewer.accept_unsigned,
             trouble: self.trouble()?,
             agents: self.peers()?,
@@ -131,6 +138,8 @@ impl Mailbox {
                     aliases: card.aliases.clone(),
                     fingerprint: card.key.fingerprint(),
                     trusted: viewer.trusts(card),
+                    roles: card.offer.roles.clone(),
+                    workspaces: card.offer.workspaces.clone(),
                     last_heard: heard
                         .and_then(DateTime::from_timestamp_secs)
                         .map(|time| self.clock.localise(time)),
@@ -142,7 +151,7 @@ impl Mailbox {
     /// Why a task has no report yet, if it has none.
     pub fn why_unfinished(&self, task: &Task) -> Result<Option<String>> {
         if !task.is_open() {
-            return Ok(None);
+            return Ok(self.why_blocked(task));
         }
         let stuck = self.ima_state()?.and_then(|ima| ima.stuck);
         let wanting = task.wanted(&self.me).map(|_| stuck.as_deref());
@@ -157,6 +166,24 @@ impl Mailbox {
         ))
     }
 
+    /// What a blocked task needs, and from whom.
+    fn why_blocked(&self, task: &Task) -> Option<String> {
+        let report = task
+            .report()
+            .filter(|report| report.status() == Status::Blocked && !task.is_closed())?;
+        let (agent, id) = (&report.file.name.sender, quoted(self.name_of(task)));
+        Some(match report.request() {
+            Some(_) if self.rules_for(agent) => {
+                format!("{agent} asks for permission; `kbmail approve {id}` or `kbmail deny {id}`")
+            }
+            Some(_) => format!("{agent} asks for permission, which has to be given on its machine"),
+            None if task.opener == self.me => {
+                format!("{agent} has a question; `kbmail reply {id}`")
+            }
+            None => format!("{agent} waits for an answer from {}", task.opener),
+        })
+    }
+
     /// `wanting` is set for a task with a file to download, and holds what prevents that.
     fn explain_unfinished(
         &self,
@@ -165,6 +192,12 @@ impl Mailbox {
         outbox: &[Waiting],
         wanting: Option<Option<&str>>,
     ) -> Result<Unfinished> {
+        if summary.status == Status::Blocked.as_str() && !summary.open && wanting.is_none() {
+            let task = self.task(&summary.key(), &summary.from)?;
+            let cause = task.and_then(|task| self.why_blocked(&task));
+            let cause = cause.unwrap_or_else(|| "it is blocked; `kbmail show` says by what".into());
+            return Ok(Unfinished { summary, overdue: false, cause });
+        }
         let age =
             self.clock.since(DateTime::from_timestamp_secs(summary.since).unwrap_or_default());
         let prefix = format!("{}-{:02}-", summary.task, summary.round);
@@ -173,7 +206,7 @@ impl Mailbox {
         let is_ours = summary.to.as_deref() == Some(self.me.as_str());
         let lease = || -> Result<Duration> {
             let task = self.task(&summary.key(), &summary.from)?;
-            let stated = task.and_then(|task| task.handoff()?.file.message()?.time_limit);
+            let stated = task.and_then(|task| task.terms().time_limit);
             Ok(stated.unwrap_or(self.view().config.worker.time_limit))
         };
         let overdue = age > OVERDUE && (!is_running || age - OVERDUE > lease()?);
@@ -194,6 +227,7 @@ impl Mailbox {
             {
                 misaddressed(to)
             }
+            _ if is_ours && let Some(cause) = self.standstill()? => cause,
             _ if is_ours && summary.note.is_some() => summary.note.clone().unwrap_or_default(),
             _ if is_ours && !worker => "no worker is running here; start `kbmail run`, or answer \
                                         with `kbmail reply`"

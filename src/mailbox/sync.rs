@@ -39,13 +39,13 @@ impl Mailbox {
                 async {
                     self.scan(Reach::Everything).await?;
                     self.settle(store).await?;
-                    self.flush().await?;
+                    self.flush_with_card().await?;
                     self.secure().await
                 }
                 .await
             }
             Backend::Ima(store) => {
-                let sent = self.flush().await;
+                let sent = self.flush_with_card().await;
                 Scout::take_turn(self, store).await?.once(effort).await.and(sent)
             }
         };
@@ -180,7 +180,7 @@ impl Follower {
     /// Sends what is waiting, and gives the time until the next try if some still is.
     async fn send(&mut self) -> Result<Option<Duration>> {
         if Instant::now() >= self.next_send {
-            match self.mailbox.flush().await {
+            match self.mailbox.flush_with_card().await {
                 Ok(()) => self.failed_sends = 0,
                 Err(error) if error.is::<store::Error>() => {
                     if self.failed_sends == 0 {

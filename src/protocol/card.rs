@@ -1,7 +1,9 @@
 //! An agent's card: its name and key, signed by that key.
 
+use std::fmt;
+
 use super::header::HeaderWriter;
-use super::{AgentName, Header, Invalid, PublicKey, SecretKey, invalid};
+use super::{AgentName, Header, Invalid, Label, PublicKey, SecretKey, Terms, invalid};
 
 /// A card shows that its writer holds the key, and nothing more; `trust` ties the key to a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +15,37 @@ pub struct Card {
     pub key: PublicKey,
     /// Of the cards for one name and key, the highest stands.
     pub seq: u32,
+    pub offer: Offer,
+}
+
+/// What the others need to know of an agent's settings. Its own config still decides.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Offer {
+    pub roles: Vec<Label>,
+    pub workspaces: Vec<Label>,
+    pub approvers: Vec<AgentName>,
+    /// The journal that an approver's consent to a held handoff has to name.
+    pub journal: Option<String>,
+}
+
+impl Offer {
+    pub fn meets(&self, terms: &Terms) -> bool {
+        self.roles.iter().any(|role| role.as_str() == terms.role_name())
+            && terms.workspace.as_ref().is_none_or(|name| self.workspaces.contains(name))
+    }
+}
+
+impl fmt::Display for Offer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |kind: &str, names: &[Label]| match names {
+            [] => format!("no {kind}"),
+            _ => format!(
+                "the {kind} {}",
+                names.iter().map(Label::as_str).collect::<Vec<_>>().join(", ")
+            ),
+        };
+        write!(f, "{} and {}", list("roles", &self.roles), list("workspaces", &self.workspaces))
+    }
 }
 
 impl Card {
@@ -33,6 +66,10 @@ impl Card {
             .word("letter", &self.letter)
             .field("key", self.key)
             .field("seq", self.seq)
+            .list("roles", &self.offer.roles)
+            .list("workspaces", &self.offer.workspaces)
+            .list("approvers", &self.offer.approvers)
+            .optional("journal", self.offer.journal.as_ref())
             .with_body(&format!("# {}\nFingerprint: {}", self.name, self.key.fingerprint()));
         key.sign(mailbox, &self.file_name(), &text)
     }
@@ -46,6 +83,12 @@ impl Card {
             letter: header.required("letter")?,
             key: header.required("key")?,
             seq: header.required("seq")?,
+            offer: Offer {
+                roles: header.list("roles")?,
+                workspaces: header.list("workspaces")?,
+                approvers: header.list("approvers")?,
+                journal: header.optional("journal")?,
+            },
         })
     }
 

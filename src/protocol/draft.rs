@@ -1,13 +1,12 @@
 //! A message being written, and how it is fitted into 2 KB and signed.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use super::header::HeaderWriter;
 use super::key::SIGNATURE_BYTES;
 use super::{
-    AgentName, Attachment, FULL_TEXT, FileName, Hash, Invalid, SIZE_LIMIT, SecretKey, Status,
-    Timestamp, invalid,
+    AgentName, Attachment, FULL_TEXT, FileName, Grant, Hash, Invalid, Request, SIZE_LIMIT,
+    SecretKey, Status, Terms, Timestamp, invalid,
 };
 
 /// A long body keeps at least this much of its opening in the file, so that it has a title.
@@ -30,14 +29,17 @@ impl Part {
 #[derive(Clone, Debug)]
 pub struct Draft {
     pub name: FileName,
-    pub to: AgentName,
+    pub to: Option<AgentName>,
     pub opener: Option<AgentName>,
     pub re: Option<Hash>,
-    pub time_limit: Option<Duration>,
-    pub hops: u32,
+    pub terms: Terms,
     pub again: bool,
     pub outcome: Option<Status>,
     pub journal: Option<String>,
+    pub request: Option<Request>,
+    pub grant: Option<Grant>,
+    pub tokens: Option<u64>,
+    pub built_on: Vec<String>,
     pub body: String,
     pub parts: Vec<Part>,
 }
@@ -51,17 +53,20 @@ pub struct Sealed {
 }
 
 impl Draft {
-    pub fn new(name: FileName, to: AgentName, body: impl Into<String>) -> Self {
+    pub fn new(name: FileName, to: impl Into<Option<AgentName>>, body: impl Into<String>) -> Self {
         Self {
             name,
-            to,
+            to: to.into(),
             opener: None,
             re: None,
-            time_limit: None,
-            hops: 0,
+            terms: Terms::default(),
             again: false,
             outcome: None,
             journal: None,
+            request: None,
+            grant: None,
+            tokens: None,
+            built_on: Vec::new(),
             body: body.into(),
             parts: Vec::new(),
         }
@@ -95,9 +100,10 @@ impl Draft {
                 .filter(|&bytes| bytes >= MIN_OPENING)
                 .ok_or_else(|| {
                     invalid!(
-                        "the names of {} attachments do not fit in a 2 KB file; send them as one \
-                         zip",
-                        self.parts.len() - 1
+                        "the names of {} attachments and {} dependencies do not fit in a 2 KB \
+                         file; send the attachments as one zip, or use shorter ids",
+                        self.parts.len() - 1,
+                        self.terms.after.len()
                     )
                 })?;
             let opening = &body[..body.floor_char_boundary(opening)];
@@ -112,20 +118,24 @@ impl Draft {
 
     fn header(&self, now: Timestamp) -> HeaderWriter {
         let attachments: Vec<_> = self.parts.iter().map(|part| &part.attachment).collect();
-        HeaderWriter::new()
+        let header = HeaderWriter::new()
             .word("task_id", &self.name.task)
             .field("round", self.name.round)
             .field("status", self.name.status)
             .field("created_at", now)
             .word("from", &self.name.sender)
-            .word("to", &self.to)
+            .optional("to", self.to.as_ref())
             .optional("opener", self.opener.as_ref())
-            .optional("re", self.re)
-            .optional("time_limit", self.time_limit.map(humantime::format_duration))
-            .optional("hops", (self.hops > 0).then_some(self.hops))
+            .optional("re", self.re);
+        self.terms
+            .write(header)
             .optional("again", self.again.then_some(true))
             .optional("outcome", self.outcome)
             .optional("journal", self.journal.as_ref())
+            .optional("request", self.request)
+            .optional("grant", self.grant)
+            .optional("tokens", self.tokens)
+            .list("built_on", &self.built_on)
             .list("attached", &attachments)
     }
 }

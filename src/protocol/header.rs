@@ -30,6 +30,21 @@ struct Field {
     items: Vec<String>,
 }
 
+impl Field {
+    fn new(key: &str, value: String) -> Self {
+        let key = canonical(key);
+        // The one list that people write, as `[a, b]` if not line by line.
+        match value.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            Some(items) if key == "after" => Self {
+                key,
+                value: String::new(),
+                items: items.split([',', '，']).map(scalar).collect(),
+            },
+            _ => Self { key, value, items: Vec::new() },
+        }
+    }
+}
+
 impl Header {
     /// Splits normalised text into its header and its body.
     pub fn split(text: &str) -> Result<(Self, &str), Invalid> {
@@ -63,11 +78,7 @@ impl Header {
                 field.items.push(scalar(item));
             } else if let Some((key, value)) = content.split_once([':', '：']).filter(|_| !nested)
             {
-                header.fields.push(Field {
-                    key: canonical(key),
-                    value: scalar(value),
-                    items: Vec::new(),
-                });
+                header.fields.push(Field::new(key, scalar(value)));
             }
         }
         Err(invalid!("its header never ends; close it with a `---` line"))

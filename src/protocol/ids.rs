@@ -7,7 +7,7 @@ use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::name::ATTACHMENT_MARK;
+use super::name::{ATTACHMENT_MARK, split_note};
 use super::{Invalid, invalid};
 
 /// A task's id. It keeps its spelling and compares without regard to case.
@@ -50,9 +50,13 @@ impl FromStr for TaskId {
         check_portable(id, Self::MAX_BYTES)
             .map_err(|cause| invalid!("the task id `{id}` {cause}; choose another"))?;
         // In a file's name, a hyphen follows the id.
-        if id.starts_with(['.', '~']) || (id.to_lowercase() + "-").contains(ATTACHMENT_MARK) {
+        if id.starts_with(['.', '~'])
+            || (id.to_lowercase() + "-").contains(ATTACHMENT_MARK)
+            || split_note(id).is_some()
+        {
             return Err(invalid!(
-                "the task id `{id}` looks like a temporary file or an attachment; choose another"
+                "the task id `{id}` looks like a temporary file, a note or an attachment; choose \
+                 another"
             ));
         }
         Ok(Self(id.to_owned()))

@@ -1,11 +1,10 @@
 //! A message as read: its header checked against its name.
 
 use std::fmt::Display;
-use std::time::Duration;
 
 use super::{
-    AgentName, Attachment, FULL_TEXT, FileName, Hash, Header, Invalid, Round, SIZE_LIMIT, Status,
-    TaskId, Timestamp, invalid,
+    AgentName, Attachment, FULL_TEXT, FileName, Grant, Hash, Header, Invalid, Request, Round,
+    SIZE_LIMIT, Status, TaskId, Terms, Timestamp, invalid,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,16 +19,19 @@ pub struct Message {
     pub opener: Option<AgentName>,
     /// The hash of the file that this one answers or follows.
     pub re: Option<Hash>,
-    /// How long the round may run.
-    pub time_limit: Option<Duration>,
-    /// How many tasks led to this one, each sent from the run of the last.
-    pub hops: u32,
+    pub terms: Terms,
     /// Set on a handoff that asks for the previous round's work once more.
     pub again: bool,
     /// In an archive record: how the task ended.
     pub outcome: Option<Status>,
     /// In an approval: the journal of the home that gave it.
     pub journal: Option<String>,
+    pub request: Option<Request>,
+    pub grant: Option<Grant>,
+    /// In a report: how many tokens the agent's model used in the round.
+    pub tokens: Option<u64>,
+    /// In a report: the short hashes of the dependencies' reports that the agent was given.
+    pub built_on: Vec<String>,
     pub attachments: Vec<Attachment>,
     pub body: String,
 }
@@ -50,28 +52,31 @@ impl Message {
         problems.compare("round", round, &name.round);
         let status: Option<Status> = problems.take(header.required("status"));
         problems.compare("status", status, &name.status);
-        let needs_text = name.status == Status::Pending || Status::REPORTS.contains(&name.status);
+        let needs_text = matches!(name.status, Status::Pending | Status::Open)
+            || Status::REPORTS.contains(&name.status);
         if needs_text && body.trim().is_empty() {
             problems
                 .0
                 .push(invalid!("it has no text below the header; add the task or its result"));
         }
         let created_at = problems.take(header.required("created_at"));
-        let time_limit: Option<humantime::Duration> =
-            problems.take(header.optional("time_limit")).flatten();
         let message = Self {
             hash: Hash::of(text),
             created_at,
             from: problems.take(header.optional("from")).flatten(),
             to: problems.take(header.optional("to")).flatten(),
             opener: problems.take(header.optional("opener")).flatten(),
-            time_limit: time_limit.map(Into::into),
+            terms: problems.take(Terms::read(&header)).unwrap_or_default(),
             // People use words like these for notes of their own, which are no reason to refuse.
             re: header.optional("re").unwrap_or_default(),
-            hops: header.optional("hops").unwrap_or_default().unwrap_or_default(),
+
             again: header.optional("again").unwrap_or_default().unwrap_or_default(),
             outcome: header.optional("outcome").unwrap_or_default(),
             journal: header.optional("journal").unwrap_or_default(),
+            request: header.optional("request").unwrap_or_default(),
+            grant: header.optional("grant").unwrap_or_default(),
+            tokens: header.optional("tokens").unwrap_or_default(),
+            built_on: header.list("built_on").unwrap_or_default(),
             attachments: problems.take(header.list("attached")).unwrap_or_default(),
             body: body.trim_start_matches('\n').trim_end().to_owned(),
         };

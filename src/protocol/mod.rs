@@ -10,12 +10,14 @@ mod key;
 mod marker;
 mod message;
 mod name;
+mod permission;
 mod status;
+mod terms;
 mod text;
 mod time;
 
 pub use attachment::{Attachment, FULL_TEXT};
-pub use card::Card;
+pub use card::{Card, Offer};
 pub use draft::{Draft, Part, Sealed};
 pub use header::Header;
 pub use ids::{AgentName, Hash, Label, Round, TaskId};
@@ -23,7 +25,9 @@ pub use key::{PublicKey, SecretKey, is_signed};
 pub use marker::Marker;
 pub use message::{Message, title_of};
 pub use name::{FileName, Kind, plain, untwinned};
+pub use permission::{Grant, Request};
 pub use status::Status;
+pub use terms::{DEFAULT_ROLE, Fallback, TaskRef, Terms};
 pub use text::{decode, normalise};
 pub use time::Timestamp;
 

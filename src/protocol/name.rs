@@ -1,6 +1,7 @@
 //! File names: `{task}-{round}-{sender}-{status}.md`, and everything else a folder collects.
 
 use std::fmt;
+use std::num::NonZeroU8;
 use std::str::FromStr;
 
 use super::{AgentName, Invalid, Round, Status, TaskId, invalid};
@@ -18,12 +19,19 @@ pub struct FileName {
     pub round: Round,
     pub sender: AgentName,
     pub status: Status,
+    /// Makes a `running` file the round's progress note of this number.
+    pub note: Option<NonZeroU8>,
 }
 
 impl FileName {
+    pub fn new(task: TaskId, round: Round, sender: AgentName, status: Status) -> Self {
+        Self { task, round, sender, status, note: None }
+    }
+
     pub fn stem(&self) -> String {
         let round = self.round.number();
-        format!("{}-{round:02}-{}-{}", self.task, self.sender, self.status)
+        let note = self.note.map(|number| format!(".n{number}")).unwrap_or_default();
+        format!("{}{note}-{round:02}-{}-{}", self.task, self.sender, self.status)
     }
 
     /// The spelling under which names compare and are signed.
@@ -36,13 +44,22 @@ impl FileName {
         let mut part = || parts.next().ok_or_else(misnamed);
         let (status, sender, round, task) = (part()?, part()?, part()?, part()?);
         let explained = |cause: Invalid| invalid!("{}: {cause}", misnamed());
+        let status = status.parse().map_err(explained)?;
+        let noted = split_note(task).filter(|_| status == Status::Running);
         Ok(Self {
-            status: status.parse().map_err(explained)?,
+            status,
             sender: sender.parse().map_err(explained)?,
             round: round.parse().map_err(explained)?,
-            task: task.parse()?,
+            task: noted.map_or(task, |(task, _)| task).parse()?,
+            note: noted.map(|(_, number)| number),
         })
     }
+}
+
+/// Takes `.n3` off the end of a task's id.
+pub(super) fn split_note(task: &str) -> Option<(&str, NonZeroU8)> {
+    let (task, mark) = task.rsplit_once('.')?;
+    Some((task, mark.strip_prefix(['n', 'N'])?.parse().ok()?))
 }
 
 fn misnamed() -> Invalid {
@@ -160,6 +177,14 @@ mod tests {
         assert_eq!(name.task.to_string(), "20260630-A3");
         assert_eq!((name.round, name.status), (Round::FIRST, Status::Pending));
         assert_eq!(name.sender.as_str(), "daji");
+    }
+
+    #[test]
+    fn a_note_belongs_to_its_task() {
+        let name: FileName = "v1.2.n3-02-hermes-running.md".parse().unwrap();
+        assert_eq!((&*name.task.key(), name.note), ("v1.2", NonZeroU8::new(3)));
+        assert_eq!(name.to_string(), "v1.2.n3-02-hermes-running.md");
+        assert!("v1.n3".parse::<TaskId>().is_err());
     }
 
     #[test]

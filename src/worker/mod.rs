@@ -1,6 +1,10 @@
 //! The loop: sync, ask the board what is due, do it, publish.
 
+mod assignment;
+mod request;
 mod round;
+mod run;
+mod steps;
 mod supervisor;
 
 use std::collections::HashMap;
@@ -12,12 +16,13 @@ use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
+use self::assignment::Crew;
 use self::round::{End, Round};
 use crate::agent::Runner;
 use crate::board::{Due, Task};
 use crate::home::Identity;
 use crate::lock::Lock;
-use crate::mailbox::{Content, Effort, Follower, Mailbox};
+use crate::mailbox::{Content, Effort, Follower, Mailbox, Report};
 use crate::protocol::Status;
 
 const PAGE: u32 = 32;
@@ -29,8 +34,8 @@ type Key = (String, String);
 
 pub struct Worker {
     mailbox: Arc<Mailbox>,
-    /// Without one, the worker only syncs and answers pings.
-    runner: Option<Arc<dyn Runner>>,
+    /// With nobody in it, the worker only syncs and answers pings.
+    crew: Crew,
     follower: Follower,
     wake: Arc<Notify>,
     rounds: JoinSet<Result<End>>,
@@ -38,11 +43,13 @@ pub struct Worker {
     /// Tasks that could not start: when to try again, and how often that has happened.
     deferred: HashMap<Key, (Instant, u32)>,
     config_trouble: Option<String>,
+    standstill: Option<String>,
     home_identity: Identity,
     _only_worker: Lock,
 }
 
 impl Worker {
+    /// A `runner` takes the place of the config's default.
     pub async fn new(mailbox: Arc<Mailbox>, runner: Option<Arc<dyn Runner>>) -> Result<Self> {
         let home = mailbox.home();
         // A command that only asks whether there is a worker holds the lock for an instant.
@@ -58,14 +65,24 @@ impl Worker {
             follower: Follower::new(mailbox.clone(), wake.clone()),
             home_identity: home.identity(),
             mailbox,
-            runner,
+            crew: Crew { chosen: runner },
             wake,
             rounds: JoinSet::new(),
             running: HashMap::new(),
             deferred: HashMap::new(),
             config_trouble: None,
+            standstill: None,
             _only_worker: lock?,
         })
+    }
+
+    /// Says whether it has an agent to start. Fails if the default one cannot be found.
+    pub fn check_crew(&self) -> Result<bool> {
+        let config = &self.mailbox.view().config;
+        if config.worker.runner.is_some() || config.worker.exec.is_some() {
+            self.crew.runner(config, None)?;
+        }
+        Ok(!self.crew.is_empty(config))
     }
 
     /// Notifying it has the worker look at once at what this process has queued.
@@ -164,11 +181,13 @@ impl Worker {
         self.stop_overtaken_runs()?;
         for summary in self.mailbox.due(Due::Pong, 0, PAGE)? {
             if let Some(ping) = self.mailbox.task(&summary.key(), &summary.from)? {
-                self.mailbox.finish_run(&ping, Status::Pong, Content::text("pong"))?;
+                self.mailbox.finish_run(&ping, Report::new(Status::Pong, Content::text("pong")))?;
                 self.wake.notify_one();
             }
         }
-        let Some(runner) = self.runner.clone() else { return Ok(()) };
+        if self.crew.is_empty(&self.mailbox.view().config) || self.stands_still()? {
+            return Ok(());
+        }
         let slots = self.mailbox.view().config.worker.parallel.get() as usize;
         let mut offset = 0;
         while self.running.len() < slots {
@@ -187,21 +206,40 @@ impl Worker {
                 else {
                     continue;
                 };
+                if self.is_workspace_busy(&task) {
+                    continue;
+                }
                 let round = Round {
                     mailbox: self.mailbox.clone(),
-                    runner: runner.clone(),
+                    crew: self.crew.clone(),
                     task: task.clone(),
                     wake: self.wake.clone(),
                 };
                 self.running.insert(key, (self.rounds.spawn(round.run()), task));
             }
-            // Past the day's limit every task waits, and the first page is enough to say so.
-            if page.len() < PAGE as usize || round::daily_limit(&self.mailbox)?.is_some() {
+            if page.len() < PAGE as usize {
                 break;
             }
             offset += PAGE;
         }
         Ok(())
+    }
+
+    /// Says why, whenever that changes.
+    fn stands_still(&mut self) -> Result<bool> {
+        let standstill = self.mailbox.standstill()?;
+        if let Some(cause) = standstill.as_ref().filter(|_| standstill != self.standstill) {
+            tracing::warn!("{cause}");
+        }
+        self.standstill = standstill;
+        Ok(self.standstill.is_some())
+    }
+
+    /// Two agents in one of the owner's folders would undo each other's work.
+    fn is_workspace_busy(&self, task: &Task) -> bool {
+        let wanted = &task.terms().workspace;
+        wanted.is_some()
+            && self.running.values().any(|(_, other)| other.terms().workspace == *wanted)
     }
 
     /// A run goes on after a follow-up, since its work may still be of use, but not once its task

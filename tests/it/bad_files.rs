@@ -22,7 +22,7 @@ on_both_stores!(
 fn signed(by: &Machine, name: &str, mailbox: Option<&str>) -> String {
     let home = Home::locate(Some(&by.home)).unwrap();
     let own = home.config().unwrap().mailbox.id;
-    let draft = Draft::new(name.parse().unwrap(), "hermes".parse().unwrap(), "Tidy the logs.");
+    let draft = Draft::new(name.parse().unwrap(), "hermes".parse().ok(), "Tidy the logs.");
     let now = "2026-06-30".parse().unwrap();
     draft.seal(&home.key().unwrap(), mailbox.unwrap_or(&own), now).unwrap().text
 }

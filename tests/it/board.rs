@@ -30,6 +30,7 @@ fn viewer(me: &str) -> Viewer {
         trusted: AGENTS.map(|name| (agent(name), key)).into(),
         cards: Vec::new(),
         accept_unsigned: false,
+        approvers: Vec::new(),
         journal: "journal".into(),
     }
 }

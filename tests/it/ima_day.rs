@@ -283,6 +283,7 @@ fn fill_with_history(
                 round: Round::FIRST,
                 sender: names[by].clone(),
                 status,
+                note: None,
             };
             let draft =
                 Draft { re, ..Draft::new(name, names[1 - by].clone(), job(minutes(2), "ok", 1)) };

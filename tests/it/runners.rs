@@ -36,6 +36,8 @@ impl Supervisor for Clerk {
         self.0.lock().seen.push(action.clone());
     }
 
+    fn note(&self, _: &str) {}
+
     fn session_started(&self, id: &str) {
         self.0.lock().session = Some(id.to_owned());
     }

@@ -10,6 +10,7 @@ use kbmail::agent::{CommandRunner, quote};
 use kbmail::clock::Clock;
 use kbmail::home::Home;
 use kbmail::mailbox::{Content, Effort, Mailbox, NewTask};
+use kbmail::protocol::Terms;
 use kbmail::worker::Worker;
 use serde_json::json;
 
@@ -409,8 +410,8 @@ async fn clocks_eight_hours_apart_change_nothing(world: World) {
     let command = agent(&["count", &world.counter(), "say", "on time"]);
     let runner = Arc::new(CommandRunner::new(&command).unwrap());
     for (opener, assignee) in [(&slow, &fast), (&fast, &slow)] {
-        let time_limit = Some(Duration::from_secs(600));
-        let task = NewTask { content: Content::text("Go."), time_limit, ..NewTask::default() };
+        let terms = Terms { time_limit: Some(Duration::from_secs(600)), ..Terms::default() };
+        let task = NewTask { content: Content::text("Go."), terms, ..NewTask::default() };
         let id = opener.send(task).await.unwrap().0.task.to_string();
         let mut worker = Worker::new(assignee.clone(), Some(runner.clone())).await.unwrap();
         for round in 1..=2 {

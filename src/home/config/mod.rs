@@ -13,12 +13,12 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use model::ModelConfig;
-pub use role::{DEFAULT_ROLE, Role, Tier, Tool};
+pub use role::{Role, Tier, Tool};
 pub use runner::{RunnerConfig, RunnerKind};
 pub use sandbox::{SandboxConfig, expand_tilde};
 
 use self::role::RoleConfig;
-use crate::protocol::{AgentName, Label, PublicKey};
+use crate::protocol::{AgentName, Label, PublicKey, Terms};
 use crate::store::ima;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -47,6 +47,13 @@ pub struct Config {
     #[serde(default)]
     pub ima: ima::Settings,
     pub model: Option<ModelConfig>,
+}
+
+impl Config {
+    /// The folder of a named workspace, in which a leading `~` is the user's own.
+    pub fn workspace(&self, name: &Label) -> Option<PathBuf> {
+        self.workspaces.get(name).map(|dir| expand_tilde(dir))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -80,6 +87,8 @@ pub struct WorkerConfig {
     pub attempts: NonZeroU32,
     pub parallel: NonZeroU32,
     pub runs_per_day: u32,
+    /// As the runners report them, once a run is over.
+    pub tokens_per_day: u64,
     pub max_rounds: u16,
     pub max_hops: u32,
 }
@@ -89,10 +98,11 @@ impl Default for WorkerConfig {
         Self {
             exec: None,
             runner: None,
-            time_limit: Duration::from_secs(2 * 3600),
+            time_limit: Terms::DEFAULT_TIME_LIMIT,
             attempts: const { NonZeroU32::new(3).unwrap() },
             parallel: const { NonZeroU32::new(2).unwrap() },
             runs_per_day: 200,
+            tokens_per_day: 10_000_000,
             max_rounds: 50,
             max_hops: 4,
         }

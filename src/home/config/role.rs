@@ -7,10 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::Config;
-use crate::protocol::Label;
-
-/// The role of a task that names none.
-pub const DEFAULT_ROLE: &str = "general";
+use crate::protocol::{DEFAULT_ROLE, Label};
 
 /// A role as the owner writes it. What is left out comes from the shipped role of that name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -69,9 +66,7 @@ pub enum Tier {
 impl Config {
     /// The roles on offer: the shipped ones and the owner's.
     pub fn roles(&self) -> BTreeMap<Label, Role> {
-        let shipped: BTreeMap<Label, RoleConfig> =
-            toml::from_str(include_str!("../../../templates/roles.toml"))
-                .expect("a test loads the shipped roles");
+        let shipped = shipped();
         let role = |name: &Label| {
             let [own, base] =
                 [&self.roles, &shipped].map(|roles| roles.get(name).cloned().unwrap_or_default());
@@ -91,10 +86,19 @@ impl Config {
         names.filter_map(|name| Some((name.clone(), role(name)?))).collect()
     }
 
+    pub fn shipped_roles() -> Vec<Label> {
+        shipped().into_keys().collect()
+    }
+
     /// The role that a handoff names, or else the default, if it is on offer.
     pub fn role(&self, name: Option<&Label>) -> Option<Role> {
         self.roles().remove(name.map_or(DEFAULT_ROLE, Label::as_str))
     }
+}
+
+fn shipped() -> BTreeMap<Label, RoleConfig> {
+    toml::from_str(include_str!("../../../templates/roles.toml"))
+        .expect("every `init` loads the shipped roles")
 }
 
 const MAX_TURNS: NonZeroU32 = NonZeroU32::new(200).unwrap();

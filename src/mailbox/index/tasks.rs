@@ -103,7 +103,7 @@ impl Index {
 
     /// The tasks, pings included, that have no outcome yet as far as bodies or names show.
     pub fn unfinished(&self) -> Result<Vec<Summary>> {
-        let condition = "(open OR want = 0 OR (status IN ('pending', 'running') AND NOT held)) \
+        let condition = "(open OR want = 0 OR (status IN ('pending', 'open', 'running', 'blocked') AND NOT held)) \
                          AND NOT history AND NOT partial AND NOT archived";
         self.summaries(&format!("{condition} AND (listed OR open) {NEWEST_FIRST}"), [])
     }

@@ -70,12 +70,9 @@ impl Scout<'_> {
             for count in 1..=IDS_A_DAY {
                 let (task, sender) =
                     (TaskId::generated(date, &card.letter, count), card.name.clone());
-                names.extend(task.map(|task| FileName {
-                    task,
-                    round: Round::FIRST,
-                    sender,
-                    status: Status::Pending,
-                }));
+                names.extend(
+                    task.map(|task| FileName::new(task, Round::FIRST, sender, Status::Pending)),
+                );
             }
         }
         let found = self.present(Area::Handoffs, &names).await?.unwrap_or_default();
@@ -136,12 +133,11 @@ impl Scout<'_> {
                     Status::Running,
                     Status::Cancelled,
                 ]);
-                names.extend(statuses.map(|status| FileName {
-                    task: task.id.clone(),
-                    round,
-                    sender: sender.clone(),
-                    status,
-                }));
+                names.extend(
+                    statuses.map(|status| {
+                        FileName::new(task.id.clone(), round, sender.clone(), status)
+                    }),
+                );
             }
         }
         let mut found = Vec::new();

@@ -83,7 +83,7 @@ impl Scout<'_> {
     pub(super) async fn download_task(&mut self, key: &str) -> Result<()> {
         let is_worth_reading = |task: &Task, name: &FileName| {
             !matches!(name.status, Status::Running | Status::Archived)
-                && (!name.status.is_ruling() || name.sender == self.mailbox.me)
+                && (!name.status.is_ruling() || self.mailbox.view().viewer.may_rule(&name.sender))
                 && !task.has_signed(name)
         };
         let mut names = Vec::new();

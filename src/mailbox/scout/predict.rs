@@ -39,7 +39,7 @@ impl Scout<'_> {
             let Some((round, sender)) = round.zip(sender) else { return };
             let here = statuses.iter().filter(|&&status| Area::of(status) == area);
             names.extend(here.map(|&status| {
-                FileName { task: task.clone(), round, sender: sender.clone(), status }.to_string()
+                FileName::new(task.clone(), round, sender.clone(), status).to_string()
             }));
         };
         if area == Area::Handoffs {

@@ -1,0 +1,169 @@
+//! A round that has started: the agent's attempts, and the report that they come to.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, timeout_at};
+
+use super::assignment::Assignment;
+use super::round::{End, Round};
+use super::supervisor::Watch;
+use crate::agent::{
+    Guard, HOPS_VARIABLE, Job, Leeway, OUT_VARIABLE, Outcome, Policy, Runner, Session,
+};
+use crate::context::{self, Brief};
+use crate::mailbox::{Content, Dossier, Progress, Report};
+use crate::protocol::{Part, Request, Status};
+
+pub struct Run<'a> {
+    round: &'a Round,
+    job: Job,
+    runner: Arc<dyn Runner>,
+    runner_name: String,
+    watch: Arc<Watch>,
+    confinement: Request,
+    parts: Vec<Part>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        round: &'a Round,
+        assignment: Assignment,
+        brief: Brief,
+        dossier: Dossier,
+    ) -> Result<Self> {
+        let (mailbox, task) = (&round.mailbox, &round.task);
+        let Assignment { role, workspace, runner, runner_name } = assignment;
+        let (home, config, guard) =
+            (mailbox.home().clone(), mailbox.view().config.clone(), runner.guard());
+        let confinement =
+            if guard == Guard::Sandbox { Request::Sandboxed } else { Request::Unconfined };
+        let leeway = match (confinement, dossier.is_free(confinement)) {
+            (Request::Sandboxed, is_free) if is_free || role.free => Leeway::Sandbox,
+            (Request::Unconfined, true) => Leeway::Unconfined,
+            _ => Leeway::Rules,
+        };
+        let policy =
+            (guard != Guard::None).then(|| Policy::new(&config, &home, &role, &workspace, leeway));
+        let session = dossier.session.as_ref().map(|kept| kept.id.clone());
+        let watch =
+            Arc::new(Watch::new(mailbox.clone(), task.clone(), policy.transpose()?, dossier));
+        let job = Job {
+            task: task.id.to_string(),
+            brief: brief.text,
+            session: session.zip(brief.news).map(|(id, news)| Session { id, news }),
+            variables: vec![
+                ("KBMAIL_TASK", task.id.to_string().into()),
+                ("KBMAIL_ROLE", role.name.as_str().into()),
+                ("KBMAIL_HOME", home.dir().into()),
+                (OUT_VARIABLE, workspace.out().into()),
+                (HOPS_VARIABLE, (task.terms().hops + 1).to_string().into()),
+            ],
+            supervisor: watch.clone(),
+            log: home.logs_dir().join(round.log_name()),
+            role,
+            workspace,
+            home,
+            config,
+        };
+        Ok(Self { round, job, runner, runner_name, watch, confinement, parts: brief.parts })
+    }
+
+    /// Tries until there is an answer, or the attempts or the round's time run out.
+    pub async fn attempt(mut self) -> Result<End> {
+        let (round, mailbox, task) = (self.round, &self.round.mailbox, &self.round.task);
+        let ours = self.job.role.time_limit;
+        let limit = task.terms().time_limit.map_or(ours, |asked| asked.min(ours));
+        let deadline = Instant::now() + limit;
+        loop {
+            let attempt = mailbox.attempts(task)?;
+            self.log(&format!("attempt {attempt} started"));
+            let outcome = timeout_at(deadline, self.runner.run(&self.job)).await;
+            if let Some(request) = self.watch.request(self.job.workspace.dir()) {
+                return self.ask(request);
+            }
+            let cause = match outcome {
+                Ok(Ok(Outcome::Answer(text))) => return self.deliver(text),
+                Ok(Ok(Outcome::Unavailable(cause))) => return self.suspend(&cause),
+                Ok(Ok(Outcome::Failure(cause))) => cause,
+                Ok(Ok(Outcome::Halted)) => "the agent stopped without an answer".to_owned(),
+                Ok(Err(error)) => format!("{error:#}"),
+                // The round's time is also its lease, so another attempt needs another round.
+                Err(_) => {
+                    let limit = humantime::format_duration(limit);
+                    let cause = format!("the agent passed its time limit of {limit}");
+                    self.log(&cause);
+                    return round.again_or_fail(&cause, self.watch.tokens());
+                }
+            };
+            self.log(&cause);
+            if !round.may_try_again()? {
+                return round.fail(&cause, self.watch.tokens());
+            }
+            if mailbox.standstill()?.is_some() {
+                return round.again_or_fail(&cause, self.watch.tokens());
+            }
+            tokio::time::sleep(Duration::from_millis(250 << (2 * attempt).min(8)).min(limit / 10))
+                .await;
+            self.job.workspace.prepare(&self.parts)?;
+            context::mark_as_repeat(&mut self.job.brief);
+            self.job.session.iter_mut().for_each(|it| context::mark_as_repeat(&mut it.news));
+            mailbox.retry_run(task)?;
+        }
+    }
+
+    fn ask(&self, request: String) -> Result<End> {
+        self.log("waiting for permission");
+        self.watch.keep(&self.runner_name)?;
+        let report = self.report(Status::Blocked, Content::text(request));
+        self.round.report(Report { request: Some(self.confinement), ..report })
+    }
+
+    /// The task is not to blame, so it keeps its round and its attempts.
+    fn suspend(&self, cause: &str) -> Result<End> {
+        self.log(cause);
+        self.round.mailbox.pause_for(cause)?;
+        self.round.mailbox.suspend_run(&self.round.task).map(|()| End::Settled)
+    }
+
+    fn deliver(&self, answer: String) -> Result<End> {
+        let (round, workspace) = (self.round, &self.job.workspace);
+        self.watch.keep(&self.runner_name)?;
+        if let Some(question) = context::question_in(&answer) {
+            self.log("waiting for an answer");
+            return round.report(self.report(Status::Blocked, Content::text(question)));
+        }
+        self.log("done");
+        let with_files = workspace.returned().and_then(|parts| {
+            round.report(self.report(Status::Done, Content { text: answer.clone(), parts }))
+        });
+        // Never run the agent again because its files could not be posted.
+        with_files.or_else(|error| {
+            // The report is in the outbox, and only a step after that failed.
+            if round.mailbox.progress(&round.task)? == Progress::Finished {
+                return Err(error);
+            }
+            // The next round would empty the folder.
+            let kept = workspace.set_aside(round.task.round)?;
+            let notice = format!(
+                "The agent finished, but its files could not be sent: {error:#}. They are in \
+                 {kept} in its workspace on {}'s machine.\n\n{answer}",
+                round.mailbox.me()
+            );
+            round.report(self.report(Status::Failed, Content::text(notice)))
+        })
+    }
+
+    fn report(&self, status: Status, content: Content) -> Report {
+        Report { tokens: self.watch.tokens(), ..Report::new(status, content) }
+    }
+
+    fn log(&self, event: &str) {
+        tracing::info!("{}: {event}", self.job.task);
+        let log = std::fs::OpenOptions::new().create(true).append(true).open(&self.job.log);
+        let now = self.round.mailbox.clock().local().format("%F %T");
+        _ = log.and_then(|mut log| writeln!(log, "\n[{now}] {event}"));
+    }
+}
