@@ -127,6 +127,7 @@ impl Home {
             "{} needs correcting: [mailbox] takes one of `dir` and `ima`",
             path.display()
         );
+        config.check_policy().with_context(|| format!("{} needs correcting", path.display()))?;
         Ok(config)
     }
 

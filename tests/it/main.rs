@@ -13,9 +13,12 @@ mod ima_day;
 mod ima_faults;
 mod mcp;
 mod model;
+mod policy;
 mod recovery;
 mod runners;
 mod samples;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod simulation;
 mod support;
 mod tokens;

@@ -5,6 +5,7 @@ mod path;
 mod secrets;
 mod software;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -14,7 +15,7 @@ pub use software::installation;
 
 use self::secrets::Secret;
 use super::Workspace;
-use crate::home::{Config, Home};
+use crate::home::{Access, Config, Home};
 
 /// All of its paths are resolved.
 pub struct Edge {
@@ -24,10 +25,10 @@ pub struct Edge {
     pub readable: Vec<PathBuf>,
     /// Where it may write as well.
     pub writable: Vec<PathBuf>,
+    /// This home comes first.
     pub secrets: Vec<Secret>,
-    /// The user's settings and programs, which run outside the sandbox sooner or later and hold
-    /// secrets that no list knows. They do not come with a folder above them.
-    pub personal: Vec<PathBuf>,
+    /// The user's own folder.
+    user: Option<PathBuf>,
     /// `writable`, as it was spelt.
     named: Vec<PathBuf>,
 }
@@ -41,13 +42,14 @@ impl Edge {
             readable: Vec::new(),
             writable: Vec::new(),
             secrets: secrets::secrets(config, home),
-            personal: personal(),
+            user: std::env::home_dir().and_then(|user| resolve(&user)),
             named,
         };
         let read = config.sandbox.read.iter().map(|path| edge.chosen(&path.0));
         edge.readable = read.collect::<Result<_>>()?;
         edge.writable = edge.named.iter().map(|path| edge.chosen(path)).collect::<Result<_>>()?;
-        let software = software::installed().into_iter().filter_map(|path| edge.locate(&path));
+        let software =
+            software::installed(workspace.dir()).into_iter().filter_map(|path| edge.locate(&path));
         let software: Vec<_> = software.filter(|path| edge.secret_at(path).is_none()).collect();
         edge.readable.extend(software);
         Ok(edge)
@@ -70,14 +72,39 @@ impl Edge {
     /// Resolves a path, unless that leads out of a folder where an earlier run could leave links.
     pub fn locate(&self, path: &Path) -> Option<PathBuf> {
         let real = resolve(path)?;
-        let mut above = self.named.iter().filter(|folder| path.starts_with(folder));
-        let is_planted = above.any(|folder| {
-            resolve(folder).is_none_or(|folder| {
-                let is_kept = |own: &PathBuf| own.starts_with(&folder) && path.starts_with(own);
-                !is_within(&real, &folder) && !self.personal.iter().any(is_kept)
-            })
+        let mut above = self
+            .named
+            .iter()
+            .filter_map(|folder| Some((resolve(folder)?, path.strip_prefix(folder).ok()?)));
+        let is_planted = above.any(|(folder, rest)| {
+            self.reaches(&folder, &folder.join(rest)) && !is_within(&real, &folder)
         });
         (!is_planted).then_some(real)
+    }
+
+    pub fn folders(&self, access: Access) -> impl Iterator<Item = &PathBuf> {
+        self.writable.iter().chain(self.readable.iter().filter(move |_| access == Access::Read))
+    }
+
+    /// Whether a resolved path comes with this folder.
+    pub fn reaches(&self, folder: &Path, path: &Path) -> bool {
+        let is_held_back = self.user.as_ref().is_some_and(|user| {
+            let name = path.iter().nth(user.iter().count());
+            is_within(user, folder) && is_within(path, user) && name.is_some_and(is_personal)
+        });
+        is_within(path, folder) && !is_held_back
+    }
+
+    /// The user's settings and programs, which run outside the sandbox sooner or later and hold
+    /// secrets that no list knows. They do not come with a folder above them.
+    pub fn personal(&self) -> Vec<PathBuf> {
+        let all = self.user.iter().flat_map(|user| children(user));
+        all.filter(|path| path.file_name().is_some_and(is_personal)).collect()
+    }
+
+    /// A secret that searching or deleting this folder would reach.
+    pub fn secret_below(&self, folder: &Path) -> Option<&Secret> {
+        self.secrets.iter().find(|secret| is_within(&secret.path, folder) && secret.path.exists())
     }
 
     /// The secret that a resolved path is, or is part of.
@@ -87,13 +114,7 @@ impl Edge {
     }
 }
 
-fn personal() -> Vec<PathBuf> {
-    let Some(user) = std::env::home_dir().and_then(|user| resolve(&user)) else {
-        return Vec::new();
-    };
-    let is_dotted = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-    };
-    let named = children(&user).filter(is_dotted).chain(["bin", "AppData"].map(|n| user.join(n)));
-    named.collect()
+fn is_personal(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
+        || ["bin", "AppData"].iter().any(|known| name.eq_ignore_ascii_case(known))
 }

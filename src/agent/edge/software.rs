@@ -21,9 +21,18 @@ const USERS: &[&str] = &[
     ".cargo", ".rustup", ".pyenv", ".nvm", ".volta", ".bun", ".deno", ".asdf", ".sdkman", ".rbenv",
     "go", "miniconda3", "anaconda3", "miniforge3", ".local/bin", ".local/lib", ".local/pipx",
     ".local/share/pipx", ".local/share/uv/python", ".local/share/uv/tools", ".local/share/pnpm",
-    ".local/share/fnm", ".local/share/mise", ".local/share/fonts", ".tool-versions",
+    ".local/share/fnm", ".local/share/mise", ".local/share/fonts",
     // git stops at a config that it cannot read.
     ".gitconfig", ".config/git", ".config/pip", ".pip",
+];
+
+/// Tools look for these in every folder above their own, and stop at one that they cannot read.
+const INHERITED: &[&str] = &[
+    ".cargo/config.toml",
+    "rust-toolchain.toml",
+    ".tool-versions",
+    ".python-version",
+    ".editorconfig",
 ];
 
 /// Variables that name a toolchain or a store of certificates.
@@ -35,10 +44,13 @@ const NAMED_BY: &[&str] = &[
 ];
 
 /// The system's software, the user's toolchains, what is on `PATH`, and kbmail itself.
-pub fn installed() -> Vec<PathBuf> {
+pub fn installed(workspace: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = SYSTEM.iter().map(PathBuf::from).collect();
     let user = std::env::home_dir();
     paths.extend(user.iter().flat_map(|user| USERS.iter().map(|name| user.join(name))));
+    for folder in workspace.ancestors().skip(1) {
+        paths.extend(INHERITED.iter().map(|name| folder.join(name)));
+    }
     paths.extend(NAMED_BY.iter().copied().filter_map(folder_in));
     let search = std::env::var_os("PATH").unwrap_or_default();
     for folder in std::env::split_paths(&search).filter(|folder| folder.is_absolute()) {

@@ -34,6 +34,10 @@ pub fn prepare(command: &mut Command, scratch: &Path, kept: &[String]) {
     for (name, folder) in CACHES.iter().filter(|(name, _)| !settled.contains(&name.into())) {
         command.env(name, scratch.join(folder));
     }
+    // sccache hands its work to a server outside the sandbox.
+    if !settled.contains(&"RUSTC_WRAPPER".into()) {
+        command.env("RUSTC_WRAPPER", "");
+    }
     // cargo keeps its settings, such as a mirror's address, in the same folder as its cache.
     let cargo = std::env::var_os("CARGO_HOME").map(Into::into);
     if let Some(cargo) = cargo.or_else(|| Some(std::env::home_dir()?.join(".cargo")))

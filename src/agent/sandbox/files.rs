@@ -30,8 +30,9 @@ pub fn grants(edge: &Edge, agent: &AgentFiles, abi: ABI) -> Vec<Grant> {
     let device = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | IoctlDev});
     let memory = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | MakeReg | RemoveFile});
 
+    let personal = edge.personal();
     let secrets = edge.secrets.iter().map(|secret| &secret.path);
-    let hidden: Vec<_> = secrets.chain(&edge.personal).map(PathBuf::as_path).collect();
+    let hidden: Vec<_> = secrets.chain(&personal).map(PathBuf::as_path).collect();
     let mut grants: Vec<_> = DEVICES.iter().map(|path| (path.into(), device)).collect();
     grant(SHARED_MEMORY.into(), memory, &hidden, &mut grants);
     for (ours, agents, access) in

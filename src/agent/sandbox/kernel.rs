@@ -1,5 +1,8 @@
 //! Asks Linux for the confinement: Landlock, a filter on system calls, and no capabilities.
 
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
+
 use anyhow::Result;
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
@@ -50,13 +53,20 @@ fn confine(grants: Vec<files::Grant>, abi: ABI) -> Result<()> {
         let possible = if path.is_dir() { AccessFs::from_all } else { AccessFs::from_file };
         let access = access & possible(abi);
         // Most of the toolchains that we know of are not installed.
-        if let Some(file) = PathFd::new(&path).ok().filter(|_| !access.is_empty()) {
+        if let Some(file) = open_exactly(&path).filter(|_| !access.is_empty()) {
             ruleset = ruleset.add_rule(PathBeneath::new(file, access))?;
         }
     }
     ruleset.restrict_self()?;
     syscalls::filter(if abi >= ABI::V9 { UnixSockets::Allowed } else { UnixSockets::Refused })?;
     drop_capabilities()
+}
+
+/// Another run may have put a link on the way since the path was resolved.
+fn open_exactly(path: &Path) -> Option<PathFd> {
+    let file = PathFd::new(path).ok()?;
+    let opened = std::fs::read_link(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())).ok()?;
+    (opened == path).then_some(file)
 }
 
 /// Root keeps only its rights over files, which Landlock bounds. With the others it could read the

@@ -18,7 +18,7 @@ use tokio::process::Command;
 use super::edge::{Edge, installation};
 use super::tree::{Pipes, Tree};
 use super::{Job, Workspace};
-use crate::home::{Config, Home};
+use crate::home::{Config, Home, Rule};
 
 /// In the task's own folder, so that the policy counts it as inside.
 const SCRATCH: &str = ".scratch";
@@ -53,7 +53,14 @@ impl Sandbox {
     }
 
     pub fn new(job: &Job, agent: AgentFiles) -> Result<Self> {
-        Self::around(&job.config, &job.home, &job.workspace, agent)
+        let mut config = job.config.clone();
+        // What a rule allows would otherwise fail at the edge.
+        for rule in job.config.rules(&job.role.name, job.workspace.dir()) {
+            if let Rule::Files(access, path) = rule {
+                config.sandbox.open(access, &path);
+            }
+        }
+        Self::around(&config, &job.home, &job.workspace, agent)
     }
 
     pub fn around(

@@ -1,6 +1,7 @@
 //! `config.toml`: who this agent is, where its mailbox is, and whom it trusts.
 
 mod model;
+mod policy;
 mod role;
 mod runner;
 mod sandbox;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use model::ModelConfig;
+pub use policy::{Access, PolicyConfig, Rule, plain_words};
 pub use role::{Role, Tier, Tool};
 pub use runner::{RunnerConfig, RunnerKind};
 pub use sandbox::{SandboxConfig, expand_tilde};
@@ -42,6 +44,8 @@ pub struct Config {
     roles: BTreeMap<Label, RoleConfig>,
     #[serde(default)]
     pub workspaces: BTreeMap<Label, PathBuf>,
+    #[serde(default)]
+    pub policy: PolicyConfig,
     #[serde(default)]
     pub sandbox: SandboxConfig,
     #[serde(default)]

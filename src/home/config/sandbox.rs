@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+use super::Access;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxConfig {
     pub read: Vec<FullPath>,
@@ -14,8 +16,21 @@ pub struct SandboxConfig {
     pub env: Vec<String>,
 }
 
+impl SandboxConfig {
+    /// A relative path is in the workspace, which is open already.
+    pub fn open(&mut self, access: Access, path: &Path) {
+        let paths = if access == Access::Read { &mut self.read } else { &mut self.write };
+        paths.extend(FullPath::try_from(path.to_owned()));
+    }
+
+    pub fn widen(&mut self, more: Self) {
+        self.read.extend(more.read);
+        self.write.extend(more.write);
+    }
+}
+
 /// A path that means the same wherever the worker starts.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "PathBuf")]
 pub struct FullPath(pub PathBuf);
 
