@@ -16,6 +16,7 @@ pub mod mcp;
 pub mod model;
 mod network;
 pub mod protocol;
+pub mod service;
 pub mod store;
 pub mod tokens;
 pub mod worker;

@@ -81,6 +81,9 @@ pub enum Command {
     Doctor,
     /// Serve the mailbox to an agent as MCP tools, on stdin and stdout
     Mcp,
+    /// Have the system keep the worker running
+    #[command(subcommand)]
+    Service(super::service::Order),
     /// Watch two workers hand off a task in a temporary folder
     Demo,
     #[command(hide = true)]

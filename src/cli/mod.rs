@@ -8,6 +8,7 @@ mod health;
 mod reading;
 mod run;
 mod screen;
+mod service;
 mod setup;
 mod writing;
 
@@ -133,6 +134,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Ping { name, timeout } => health::ping(&open()?, name, timeout, screen).await,
         Command::Doctor => health::doctor(&home()?, screen).await,
         Command::Mcp => serve(line, cli.home).await,
+        Command::Service(order) => service::service(&home()?, order, screen).await,
         Command::Demo => {
             ensure!(line.is_none(), OWNER_ONLY);
             demo::demo(screen).await

@@ -19,6 +19,8 @@ mod runners;
 mod samples;
 #[cfg(target_os = "linux")]
 mod sandbox;
+#[cfg(unix)]
+mod service;
 mod simulation;
 mod support;
 mod tokens;
