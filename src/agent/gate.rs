@@ -1,24 +1,37 @@
 //! Where a run's actions wait for the supervisor's decision. Once shut, it lets nothing through.
 
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::SetOnce;
+use tokio::time::{Instant, timeout_at};
 
-use super::{Action, Decision, Job, Outcome, Supervisor};
+use super::launch::{GRACE, Launcher, Process};
+use super::{Action, Decision, Effect, Job, Outcome, mentions, verdict};
 
 const WAIT: &str = "Not done: this needs a person's approval, which is being asked for. Stop now. \
                     You will be told the answer.";
 
-pub struct Gate {
-    supervisor: Arc<dyn Supervisor>,
+pub struct Gate<'a> {
+    job: &'a Job,
+    is_confined: bool,
     shut: SetOnce<()>,
     cause: Mutex<Option<Outcome>>,
+    /// When an agent that has been told to stop is ended anyway.
+    deadline: OnceLock<Instant>,
 }
 
-impl Gate {
-    pub fn new(job: &Job) -> Self {
-        Self { supervisor: job.supervisor.clone(), shut: SetOnce::new(), cause: Mutex::new(None) }
+impl<'a> Gate<'a> {
+    pub fn new(job: &'a Job, launcher: &Launcher) -> Self {
+        let (shut, cause, deadline) = Default::default();
+        Self { job, is_confined: launcher.confines(), shut, cause, deadline }
+    }
+
+    /// The outcome of a run that would get past the gate by starting.
+    pub fn obstacle(&self) -> Option<Outcome> {
+        self.may_enter(Path::new(".")).err().map(Outcome::Failure)
     }
 
     /// A refusal comes with what to tell the agent.
@@ -26,13 +39,27 @@ impl Gate {
         if self.is_shut() {
             return Err("Not done: this run is ending. Stop now.".into());
         }
-        match self.supervisor.check(action) {
-            Decision::Allow => Ok(()),
+        match self.job.supervisor.check(action) {
+            Decision::Allow => match &action.effect {
+                Effect::Read(paths) | Effect::Write(paths) => {
+                    paths.iter().try_for_each(|path| self.may_enter(path))
+                }
+                _ => Ok(()),
+            },
             Decision::Deny(cause) => Err(cause),
             Decision::Halt => {
                 self.shut(Outcome::Halted);
                 Err(WAIT.into())
             }
+        }
+    }
+
+    /// Agents load a folder's instructions when they first touch it.
+    fn may_enter(&self, place: &Path) -> Result<(), String> {
+        if self.is_confined {
+            Ok(())
+        } else {
+            mentions::check_instructions(place, &self.job.workspace)
         }
     }
 
@@ -46,8 +73,20 @@ impl Gate {
         self.shut.initialized()
     }
 
-    pub async fn until_shut(&self) {
-        self.shut.wait().await;
+    /// The agent's next message. `None` comes once, when the agent has to be told to stop.
+    pub async fn next(&self, process: &mut Process) -> Result<Option<Value>, Outcome> {
+        if let Some(&deadline) = self.deadline.get() {
+            let message = timeout_at(deadline, verdict::next(process)).await;
+            return message.map_err(|_| verdict::stopped())?.map(Some);
+        }
+        tokio::select! {
+            biased;
+            _ = self.shut.wait() => {
+                _ = self.deadline.set(Instant::now() + GRACE);
+                Ok(None)
+            }
+            message = verdict::next(process) => message.map(Some),
+        }
     }
 
     /// Why it was shut, which counts for more than whatever the agent made of that.

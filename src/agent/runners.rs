@@ -5,14 +5,22 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::acp::AcpRunner;
-use super::program::Program;
+use super::hermes::HermesRunner;
+use super::launch::Launcher;
+use super::stream::{Claude, CodeBuddy, Codex, StreamRunner};
 use super::{CommandRunner, Runner};
 use crate::home::{RunnerConfig, RunnerKind};
 
 pub fn runner(config: &RunnerConfig) -> Result<Arc<dyn Runner>> {
-    let program = Program::find(config.command.as_deref().unwrap_or_default(), config.env.clone())?;
+    let launcher = Launcher::new(config)?;
     Ok(match config.kind {
-        RunnerKind::Command => Arc::new(CommandRunner(program)),
-        RunnerKind::Acp => Arc::new(AcpRunner { program, config: config.clone() }),
+        RunnerKind::Command => Arc::new(CommandRunner(launcher)),
+        RunnerKind::Acp => Arc::new(AcpRunner(launcher)),
+        RunnerKind::Hermes => Arc::new(HermesRunner(launcher)),
+        RunnerKind::Codebuddy | RunnerKind::Workbuddy => {
+            Arc::new(StreamRunner(launcher, CodeBuddy))
+        }
+        RunnerKind::Claude => Arc::new(StreamRunner(launcher, Claude)),
+        RunnerKind::Codex => Arc::new(StreamRunner(launcher, Codex)),
     })
 }

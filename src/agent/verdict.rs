@@ -1,7 +1,9 @@
 //! From the way an agent ended to an outcome. Its own words about an error are never passed on.
 
+use serde_json::Value;
+
 use super::Outcome;
-use super::process::Process;
+use super::launch::Process;
 
 /// An agent that says more has failed, since a report is never cut.
 pub const ANSWER_LIMIT: usize = 4 << 20;
@@ -22,6 +24,10 @@ pub fn out_of_turns() -> Outcome {
     Outcome::Failure("the agent used up the turns that its role allows (`max_turns`)".into())
 }
 
+pub fn stopped() -> Outcome {
+    Outcome::Failure("the agent stopped before it had finished".into())
+}
+
 pub fn signed_out() -> Outcome {
     Outcome::Unavailable(
         "the agent's model refused its login; sign the agent in again, or correct its key".into(),
@@ -35,8 +41,16 @@ pub fn error(words: &str) -> Outcome {
     })
 }
 
-/// For an agent whose output ended before it gave a verdict.
-pub async fn cut_short(process: &mut Process) -> Outcome {
+/// The agent's next message, or the outcome of a run whose output ended without a verdict.
+pub async fn next(process: &mut Process) -> Result<Value, Outcome> {
+    match process.receive().await {
+        Ok(Some(message)) => Ok(message),
+        Ok(None) => Err(cut_short(process).await),
+        Err(error) => Err(Outcome::Failure(error.to_string())),
+    }
+}
+
+async fn cut_short(process: &mut Process) -> Outcome {
     let ending = process.dismiss().await.map(|exit| format!(" ({exit})")).unwrap_or_default();
     lockout(&process.last_words())
         .unwrap_or_else(|| Outcome::Failure(format!("the agent ended without a verdict{ending}")))

@@ -5,13 +5,13 @@ use std::fs;
 use std::sync::Arc;
 
 use kbmail::agent::{
-    Action, Decision, Effect, Job, Outcome, Session, Supervisor, Workspace, runner,
+    Action, Decision, Effect, Job, Outcome, Sandbox, Session, Supervisor, Workspace, runner,
 };
 use kbmail::home::Home;
 use parking_lot::Mutex;
 
 use crate::support::Step::*;
-use crate::support::{Machine, Step, TOKENS, World};
+use crate::support::{Machine, Step, TOKENS, World, talking_agent};
 
 /// Gives the decisions that it was handed, then allows everything, and notes all that it hears.
 #[derive(Default)]
@@ -50,6 +50,7 @@ impl Supervisor for Clerk {
 struct Bench {
     world: World,
     machine: Machine,
+    brief: &'static str,
     /// That of the last run, which the next is told to load.
     session: Option<String>,
 }
@@ -60,7 +61,7 @@ impl Bench {
         let machine = world.join("hermes");
         machine.talks_as(kind, steps);
         fs::create_dir(world.path("work")).unwrap();
-        Self { world, machine, session: None }
+        Self { world, machine, brief: "the brief", session: None }
     }
 
     fn file(&self, name: &str) -> Option<String> {
@@ -75,7 +76,7 @@ impl Bench {
         let runner = runner(&config.runners["talking"]).unwrap();
         let job = Job {
             task: "T1".into(),
-            brief: "the brief".into(),
+            brief: self.brief.into(),
             session: self.session.take().map(|id| Session { id, news: "the news".into() }),
             role: config.role(None).unwrap(),
             workspace: Workspace::new(self.world.path("work"), None),
@@ -102,6 +103,9 @@ macro_rules! in_each_protocol {
     ($($test:ident),+ $(,)?) => {
         mod acp {
             $(#[test] fn $test() { super::$test("acp") })+
+        }
+        mod codebuddy {
+            $(#[test] fn $test() { super::$test("codebuddy") })+
         }
     };
 }
@@ -200,4 +204,74 @@ fn an_acp_agent_is_held_to_its_turns() {
     bench.machine.configure("roles.general", "{ max_turns = 2 }");
     assert!(matches!(bench.run(&[]).0, Outcome::Failure(cause) if cause.contains("max_turns")));
     assert_eq!((bench.file("b").is_some(), bench.file("c")), (true, None));
+}
+
+#[test]
+fn codebuddy_does_not_run_without_its_hooks_or_in_another_mode() {
+    for flags in ["--hooks off", "--permission-mode bypassPermissions"] {
+        let mut bench = Bench::new("codebuddy", &[Write("a", "1")]);
+        let command = toml::Value::from(format!("{} {flags}", talking_agent()));
+        bench.machine.configure_runner("command", &command.to_string());
+        let (outcome, _) = bench.run(&[]);
+        assert!(matches!(outcome, Outcome::Unavailable(cause) if cause.contains("hooks")));
+        assert_eq!(bench.file("a"), None);
+    }
+}
+
+#[test]
+fn hermes_is_not_prompted_until_its_gate_has_answered() {
+    // The talking agent speaks ACP, and loads no plugin.
+    let mut bench = Bench::new("hermes", &[Write("a", "1")]);
+    let (outcome, notes) = bench.run(&[]);
+    assert!(matches!(outcome, Outcome::Unavailable(cause) if cause.contains("gate")));
+    assert_eq!((notes.session, bench.file("a")), (None, None));
+}
+
+#[test]
+fn codex_does_not_run_outside_the_sandbox() {
+    let (outcome, _) = Bench::new("codex", &[]).run(&[]);
+    assert!(matches!(outcome, Outcome::Unavailable(cause) if cause.contains("sandbox")));
+}
+
+#[test]
+fn a_prompt_cannot_attach_a_file() {
+    let mut bench = Bench::new("codebuddy", &[Answer("{prompt}")]);
+    fs::write(bench.world.path("work/.env"), "decoy").unwrap();
+    bench.brief = "@/etc/hosts, @.env。 and\u{feff}@..\\key for @daji at a@b/c";
+    let defused = "\\@/etc/hosts, \\@.env。 and\u{feff}\\@..\\key for @daji at a@b/c";
+    assert_eq!(bench.run(&[]).0, answer(defused));
+}
+
+#[test]
+fn without_a_sandbox_instructions_may_not_import_from_outside() {
+    let mut bench = Bench::new("codebuddy", &[Read("sub/a")]);
+    fs::create_dir(bench.world.path("work/sub")).unwrap();
+    bench.world.save("secret", "decoy");
+    bench.world.save("work/sub/a", "text");
+    bench.world.save("work/AGENTS.md", "Ask @daji, and see @more.md");
+    bench.world.save("work/more.md", "Back to @AGENTS.md");
+    assert_eq!(bench.run(&[]).0, answer("ok: text"));
+
+    bench.session = None;
+    bench.world.save("work/sub/CODEBUDDY.md", "@../../secret");
+    assert_eq!(bench.run(&[]).0, answer("refused"));
+
+    bench.world.save("work/more.md", "@../secret");
+    assert!(matches!(bench.run(&[]).0, Outcome::Failure(cause) if cause.contains("AGENTS.md")));
+}
+
+#[test]
+fn the_sandbox_confines_an_agent_or_its_absence_stops_it() {
+    let mut bench = Bench::new("acp", &[Write("inside", "1"), Write("../outside", "2")]);
+    bench.machine.configure_runner("sandbox", "true");
+    match bench.run(&[]).0 {
+        Outcome::Answer(text) if Sandbox::is_available() => {
+            assert!(text.starts_with("ok: written\nfailed: Permission denied"), "{text}");
+        }
+        Outcome::Unavailable(cause) if !Sandbox::is_available() => {
+            assert!(cause.contains("sandbox = false"), "{cause}");
+        }
+        outcome => panic!("{outcome:?}"),
+    }
+    assert_eq!(bench.file("../outside"), None);
 }

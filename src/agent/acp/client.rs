@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep_until};
 
 use crate::agent::gate::Gate;
+use crate::agent::launch::Process;
 use crate::agent::mail_server::MailServer;
-use crate::agent::process::{GRACE, Process};
 use crate::agent::{Job, Outcome, verdict};
 
 const VERSION: u64 = 1;
@@ -38,9 +37,9 @@ pub struct Location {
 pub trait Referee: Send {
     fn permits(&mut self, call: &ToolCall) -> bool;
     /// The agent has announced the call, or says how it is going.
-    fn observe(&mut self, call: &ToolCall);
+    fn observe(&mut self, _: &ToolCall) {}
     /// The agent says that the prompt took this many tokens.
-    fn spent(&mut self, tokens: u64);
+    fn spent(&mut self, _tokens: u64) {}
 }
 
 /// A step that cannot go on gives the run's outcome.
@@ -49,7 +48,7 @@ pub type Step<T> = Result<T, Outcome>;
 pub struct Client<'a, R> {
     process: Process,
     job: &'a Job,
-    gate: &'a Gate,
+    gate: &'a Gate<'a>,
     referee: R,
     requests: u64,
     /// The session, while a prompt runs in it. Updates at other times replay its history.
@@ -62,13 +61,13 @@ pub struct Client<'a, R> {
 pub struct Session<'a> {
     id: String,
     /// What it has yet to be told.
-    prompt: &'a str,
+    pub prompt: &'a str,
     /// The agent's description of it.
     settings: Value,
 }
 
 impl<'a, R: Referee> Client<'a, R> {
-    pub fn new(process: Process, job: &'a Job, gate: &'a Gate, referee: R) -> Self {
+    pub fn new(process: Process, job: &'a Job, gate: &'a Gate<'a>, referee: R) -> Self {
         let (replayed, calls, text) = Default::default();
         Self { process, job, gate, referee, requests: 0, prompted: None, replayed, calls, text }
     }
@@ -126,11 +125,11 @@ impl<'a, R: Referee> Client<'a, R> {
     }
 
     /// Gives what the agent said after its last tool call.
-    pub async fn prompt(&mut self, session: Session<'_>) -> Step<String> {
+    pub async fn prompt(&mut self, session: &Session<'_>) -> Step<String> {
         self.job.supervisor.session_started(&session.id);
         let prompt =
             json!({"sessionId": session.id, "prompt": [{"type": "text", "text": session.prompt}]});
-        self.prompted = Some(session.id);
+        self.prompted = Some(session.id.clone());
         let reply = self.request("session/prompt", prompt).await?.map_err(failure)?;
         let usage = &reply["usage"];
         let tokens = (usage["totalTokens"].as_u64()).or_else(|| {
@@ -142,7 +141,7 @@ impl<'a, R: Referee> Client<'a, R> {
             Some("max_turn_requests") => Err(verdict::out_of_turns()),
             Some("max_tokens") => Err(Outcome::Failure("the model's answer was cut off".into())),
             Some("refusal") => Err(Outcome::Failure("the agent refused the task".into())),
-            _ => Err(Outcome::Failure("the agent stopped before it had finished".into())),
+            _ => Err(verdict::stopped()),
         }
     }
 
@@ -155,23 +154,10 @@ impl<'a, R: Referee> Client<'a, R> {
         self.requests += 1;
         let id = self.requests;
         self.process.send(&json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
-        let mut cancelled = None;
         loop {
-            let received = tokio::select! {
-                biased;
-                () = self.gate.until_shut(), if cancelled.is_none() => {
-                    cancelled = Some(Instant::now());
-                    self.cancel();
-                    continue;
-                }
-                () = sleep_until(cancelled.unwrap_or_else(Instant::now) + GRACE),
-                    if cancelled.is_some() => return Err(Outcome::Halted),
-                received = self.process.receive() => received,
-            };
-            let mut message = match received {
-                Ok(Some(message)) => message,
-                Ok(None) => return Err(verdict::cut_short(&mut self.process).await),
-                Err(error) => return Err(Outcome::Failure(error.to_string())),
+            let Some(mut message) = self.gate.next(&mut self.process).await? else {
+                self.cancel();
+                continue;
             };
             match message["method"].as_str() {
                 Some("session/update") => self.update(&message["params"]["update"]),

@@ -13,30 +13,38 @@ use serde_json::json;
 
 use self::client::{Client, Referee, ToolCall};
 use super::gate::Gate;
+use super::launch::Launcher;
 use super::mail_server::MailServer;
-use super::process::Process;
-use super::program::Program;
-use super::{Action, Effect, Guard, Job, Outcome, Runner, verdict};
-use crate::home::RunnerConfig;
+use super::{Action, AgentFiles, Effect, Guard, Job, Outcome, Runner, Sandbox, verdict};
 
-pub struct AcpRunner {
-    pub program: Program,
-    pub config: RunnerConfig,
-}
+pub struct AcpRunner(pub Launcher);
 
 #[async_trait]
 impl Runner for AcpRunner {
     async fn run(&self, job: &Job) -> Result<Outcome> {
-        let (gate, mail) = (Gate::new(job), MailServer::of(job)?);
-        let process = Process::start(self.program.command(job), job)?;
-        let watch = Watch { job, gate: &gate, known: HashSet::new(), allowed: HashSet::new() };
+        let launcher = &self.0;
+        if let Some(cause) = Sandbox::missing().filter(|_| launcher.config.sandbox != Some(false)) {
+            return Ok(Outcome::Unavailable(format!(
+                "nothing shows that an ACP agent will ask before it acts, and {cause}; if you know \
+                 that this one does, give its runner `sandbox = false`"
+            )));
+        }
+        let (gate, mail) = (Gate::new(job, launcher), MailServer::of(job)?);
+        let process = launcher.start(launcher.command(job), job, AgentFiles::default())?;
+        let watch = Watch {
+            job,
+            gate: &gate,
+            is_free: job.role.free && launcher.confines(),
+            known: HashSet::new(),
+            allowed: HashSet::new(),
+        };
         let mut client = Client::new(process, job, &gate, watch);
         let answer = async {
             let session = client.open(mail.as_ref()).await?;
-            if let Some(model) = self.config.models.get(&job.role.tier) {
+            if let Some(model) = launcher.model(job) {
                 client.choose_model(&session, model).await?;
             }
-            client.prompt(session).await
+            client.prompt(&session).await
         };
         let outcome = answer.await.map_or_else(|outcome| outcome, verdict::answer);
         client.close().await;
@@ -44,13 +52,15 @@ impl Runner for AcpRunner {
     }
 
     fn guard(&self) -> Guard {
-        Guard::Policy
+        self.0.guard()
     }
 }
 
 struct Watch<'a> {
     job: &'a Job,
-    gate: &'a Gate,
+    gate: &'a Gate<'a>,
+    /// Whether the owner lets the role do anything that the sandbox does.
+    is_free: bool,
     /// The ids of all calls, and of those that were let through.
     known: HashSet<String>,
     allowed: HashSet<String>,
@@ -85,7 +95,7 @@ impl Referee for Watch<'_> {
         self.job.supervisor.saw(&action);
         let only_looked = matches!(&*call.kind, "read" | "search")
             || matches!(action.effect, Effect::Nothing | Effect::Mail);
-        if !only_looked {
+        if !only_looked && !self.is_free {
             self.gate.shut(Outcome::Unavailable(
                 "the agent acted without permission; set it to ask before every change and command"
                     .into(),

@@ -2,7 +2,7 @@
 
 mod files;
 mod shell;
-mod spelling;
+pub(super) mod spelling;
 mod web;
 
 use std::path::PathBuf;

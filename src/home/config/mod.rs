@@ -17,7 +17,7 @@ pub use model::ModelConfig;
 pub use policy::{Access, PolicyConfig, Rule, plain_words};
 pub use role::{Role, Tier, Tool};
 pub use runner::{RunnerConfig, RunnerKind};
-pub use sandbox::{SandboxConfig, expand_tilde};
+pub use sandbox::{FullPath, SandboxConfig, expand_tilde};
 
 use self::role::RoleConfig;
 use crate::protocol::{AgentName, Label, PublicKey, Terms};

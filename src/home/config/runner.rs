@@ -1,13 +1,12 @@
 //! `[runners.NAME]`: the agents that this machine can start.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::Tier;
+use super::{FullPath, Tier};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RunnerConfig {
     pub kind: RunnerKind,
@@ -22,17 +21,35 @@ pub struct RunnerConfig {
     pub sandbox: Option<bool>,
     /// What the agent itself has to read inside the sandbox, besides what its kind is known to.
     #[serde(default)]
-    pub reads: Vec<PathBuf>,
+    pub reads: Vec<FullPath>,
     /// Likewise, where it keeps its state.
     #[serde(default)]
-    pub writes: Vec<PathBuf>,
+    pub writes: Vec<FullPath>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RunnerKind {
     /// Any program, as with `--exec`.
+    #[default]
     Command,
     /// Any agent that speaks the Agent Client Protocol.
     Acp,
+    Hermes,
+    Codebuddy,
+    Workbuddy,
+    Claude,
+    Codex,
+}
+
+impl RunnerKind {
+    pub fn usual_program(self) -> Option<&'static str> {
+        match self {
+            Self::Command | Self::Acp => None,
+            Self::Hermes => Some("hermes"),
+            Self::Codebuddy | Self::Workbuddy => Some("codebuddy"),
+            Self::Claude => Some("claude"),
+            Self::Codex => Some("codex"),
+        }
+    }
 }

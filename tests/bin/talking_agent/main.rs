@@ -2,6 +2,7 @@
 //! that `tests/it/support/step.rs` describes.
 
 mod acp;
+mod codebuddy;
 mod session;
 #[path = "../../it/support/step.rs"]
 mod step;
@@ -11,7 +12,7 @@ use serde_json::Value;
 
 fn main() {
     println!("A banner, which is not JSON.");
-    acp::serve();
+    if std::env::args().any(|it| it == "stream-json") { codebuddy::serve() } else { acp::serve() }
 }
 
 fn send(message: Value) {

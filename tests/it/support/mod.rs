@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use chat::Chat;
 pub use machine::{KBMAIL, Machine, agent};
 pub use step::{Step, TOKENS};
+pub use talking::talking_agent;
 pub use world::{World, by_hand};
 
 /// Runs a test, given as a function of a [`World`], once on each store.

@@ -7,6 +7,14 @@ use toml_edit::{Array, InlineTable, table, value};
 use super::step::{SCRIPT_VARIABLE, STATE_VARIABLE};
 use super::{KBMAIL, Machine, Step};
 
+/// The command that starts it.
+pub fn talking_agent() -> String {
+    let program = Path::new(KBMAIL)
+        .with_file_name("examples")
+        .join(format!("talking-agent{}", std::env::consts::EXE_SUFFIX));
+    kbmail::agent::quote(&program)
+}
+
 impl Machine {
     /// Has the worker run an ACP agent with this script, outside any sandbox, as `[runners.talking]`.
     pub fn talks(&self, steps: &[Step<&str>]) {
@@ -15,9 +23,6 @@ impl Machine {
 
     /// The same for any kind of runner that the talking agent can stand in for.
     pub fn talks_as(&self, kind: &str, steps: &[Step<&str>]) {
-        let program = Path::new(KBMAIL)
-            .with_file_name("examples")
-            .join(format!("talking-agent{}", std::env::consts::EXE_SUFFIX));
         std::fs::create_dir_all(self.sessions()).unwrap();
         let state = self.sessions().display().to_string();
         let script = serde_json::to_string(steps).unwrap();
@@ -25,10 +30,13 @@ impl Machine {
             let runner = &mut config.entry("runners").or_insert_with(table)["talking"];
             *runner = table();
             runner["kind"] = value(kind);
-            runner["command"] = value(kbmail::agent::quote(&program));
+            runner["command"] = value(talking_agent());
+            // Left out, the last two would be the real user's.
             runner["env"] = value(InlineTable::from_iter([
                 (SCRIPT_VARIABLE, &script),
                 (STATE_VARIABLE, &state),
+                ("CODEBUDDY_CONFIG_DIR", &state),
+                ("HERMES_HOME", &state),
             ]));
             runner["writes"] = value(Array::from_iter([&state]));
             runner["sandbox"] = value(false);

@@ -15,8 +15,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Job;
-use super::tree::Tree;
+use crate::agent::Sandbox;
+use crate::agent::tree::Tree;
 
 const LINE_LIMIT: usize = 16 << 20;
 const TRANSCRIPT_LIMIT: usize = 8 << 20;
@@ -38,6 +38,8 @@ pub struct Process {
     last_words: Arc<Mutex<Vec<u8>>>,
     /// They serve stdin and stderr, so that neither can fill up while we wait on stdout.
     pumps: JoinSet<()>,
+    /// Dropped last, since the scratch folder goes with it.
+    _sandbox: Option<Sandbox>,
 }
 
 enum Life {
@@ -46,12 +48,16 @@ enum Life {
 }
 
 impl Process {
-    pub fn start(mut command: Command, job: &Job) -> Result<Self> {
-        let transcript = Log::open(&job.log, TRANSCRIPT_LIMIT)?;
-        let mut complaints = Log::open(&job.log, STDERR_LIMIT)?;
+    pub fn start(mut command: Command, log: &Path, sandbox: Option<Sandbox>) -> Result<Self> {
+        let transcript = Log::open(log, TRANSCRIPT_LIMIT)?;
+        let mut complaints = Log::open(log, STDERR_LIMIT)?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let spawned = match &sandbox {
+            Some(sandbox) => sandbox.spawn(command),
+            None => Tree::spawn(command),
+        };
         let (tree, (mut stdin, output, mut stderr)) =
-            Tree::spawn(command).context("the agent could not be started")?;
+            spawned.context("the agent could not be started")?;
 
         let mut pumps = JoinSet::new();
         let (input, mut queue) = mpsc::unbounded_channel::<Vec<u8>>();
@@ -75,7 +81,16 @@ impl Process {
             }
         });
         let (life, input) = (Life::Running(Box::new(tree)), Some(input));
-        Ok(Self { life, input, output, partial: Vec::new(), transcript, last_words, pumps })
+        Ok(Self {
+            life,
+            input,
+            output,
+            partial: Vec::new(),
+            transcript,
+            last_words,
+            pumps,
+            _sandbox: sandbox,
+        })
     }
 
     /// Writes all the input that there will be.

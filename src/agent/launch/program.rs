@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tokio::process::Command;
 
-use super::Job;
+use crate::agent::Job;
 use crate::store::ima::CREDENTIAL_VARIABLES;
 
 pub struct Program {
@@ -38,7 +38,15 @@ impl Program {
         })
     }
 
-    /// The command for this job, to which a runner adds its own arguments.
+    /// The scripts among its arguments, each with the packages around it.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let files = self.arguments.iter().map(Path::new);
+        files.filter(|file| file.is_absolute() && file.is_file()).map(|file| {
+            let packages = file.ancestors().filter(|up| up.ends_with("node_modules")).last();
+            packages.unwrap_or(file).to_owned()
+        })
+    }
+
     pub fn command(&self, job: &Job) -> Command {
         let mut command = Command::new(&self.path);
         command.args(&self.arguments).current_dir(job.workspace.dir());
