@@ -35,8 +35,6 @@ pub use workspace::{ATTACHMENTS, Workspace};
 
 use crate::home::{Config, Home, Role};
 
-/// Tells a `kbmail send` made during a run how many tasks have led to it.
-pub const HOPS_VARIABLE: &str = "KBMAIL_HOPS";
 /// Names the folder whose files go back with the report.
 pub const OUT_VARIABLE: &str = "KBMAIL_OUT";
 
@@ -68,6 +66,13 @@ pub struct Session {
 pub trait Supervisor: Send + Sync {
     /// To be asked before every action that a runner can hold back.
     fn check(&self, action: &Action) -> Decision;
+    /// For an action with a second effect, as a message reads the files that it attaches.
+    fn check_with(&self, action: &Action, effect: Effect) -> Decision {
+        match self.check(&Action { effect, ..action.clone() }) {
+            Decision::Allow => self.check(action),
+            refusal => refusal,
+        }
+    }
     /// An action that the agent took without asking.
     fn saw(&self, action: &Action);
     /// A step that the agent says it has done, for the progress notes.

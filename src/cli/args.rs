@@ -47,6 +47,8 @@ pub enum Command {
     Wait(Wait),
     /// Follow up on a task that you opened, or report on one that you were given
     Reply(Reply),
+    /// Inside a run: record a step that is done, for the task's progress notes
+    Note { text: String },
     /// Check hand-written files; needs no home and no mailbox
     Check {
         #[arg(required = true, value_name = "FILE")]

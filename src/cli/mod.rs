@@ -117,6 +117,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Show(args) => reading::show(&desk()?, args, screen).await,
         Command::Wait(args) => reading::wait(&desk()?, args, screen).await,
         Command::Reply(args) => writing::reply(&desk()?, args, screen).await,
+        Command::Note { text } => writing::note_step(&desk()?, text, screen).await,
         Command::Check { files } => check::check(home().ok(), &files, screen),
         Command::Approve(args) => deciding::approve(&*open()?, args, screen).await,
         Command::Deny { task } => deciding::deny(&*open()?, &task, screen).await,

@@ -1,4 +1,4 @@
-//! The commands that publish: `send`, `reply`,  `cancel`, `retry`, `archive`.
+//! The commands that publish: `send`, `reply`, `cancel`, `retry`, `archive` and `note`.
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -50,6 +50,12 @@ pub async fn archive(desk: &Desk, task: String, screen: Screen) -> Result<()> {
     screen.result(&archived, || {
         format!("Archived {}; {} files moved.", archived.posted.task, archived.moved)
     })
+}
+
+pub async fn note_step(desk: &Desk, text: String, screen: Screen) -> Result<()> {
+    desk.call(&mut desk::Note { text }).await?;
+    // What the program behind `--exec` lets through to stdout becomes its report.
+    screen.result(&json!({"noted": true}), String::new)
 }
 
 pub async fn post(

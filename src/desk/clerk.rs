@@ -1,7 +1,7 @@
 //! Who is asking, and so what they may see and do.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -57,8 +57,7 @@ impl Clerk {
     }
 
     pub(super) fn hops(&self) -> u32 {
-        let inherited = || std::env::var(crate::agent::HOPS_VARIABLE).ok()?.parse().ok();
-        self.run().map(|run| run.hops).or_else(inherited).unwrap_or(0)
+        self.run().map_or(0, |run| run.hops)
     }
 
     /// A model must not take a stranger's text for its instructions.
@@ -94,50 +93,71 @@ impl Clerk {
         Ok(())
     }
 
-    /// To be asked before an operation reads the mailbox.
-    pub(super) fn permit_reading<O: Operation>(&self, operation: &O) -> Result<()> {
-        self.permit::<O>(json!(operation), Effect::Mail)
+    pub(super) fn note(&self, step: &str) -> Result<()> {
+        let run = self.run().context("a note is for an agent inside a run; here, use `reply`")?;
+        run.supervisor.note(step);
+        Ok(())
     }
 
-    /// To be asked before an operation reads or writes the caller's files.
-    pub(super) fn permit_files<O: Operation>(
+    pub(super) fn permit_reading<O: Operation>(&self, operation: &O) -> Result<()> {
+        self.ask(|supervisor| supervisor.check(&action::<O>(json!(operation), Effect::Mail)))
+    }
+
+    pub(super) fn permit_saving<O: Operation>(&self, dir: &Path) -> Result<()> {
+        self.refuse_secret(dir)?;
+        let saving =
+            action::<O>(json!({"save": dir.to_string_lossy()}), Effect::Write(vec![dir.into()]));
+        self.ask(|supervisor| supervisor.check(&saving))
+    }
+
+    /// `input` is what a person would be shown, and `sources` are the files that were read for it.
+    pub(super) fn permit_sending<O: Operation>(
         &self,
-        paths: Vec<PathBuf>,
-        effect: fn(Vec<PathBuf>) -> Effect,
+        mut input: Value,
+        sources: Vec<PathBuf>,
     ) -> Result<()> {
-        if paths.is_empty() || self.is_for_owner() {
+        sources.iter().try_for_each(|path| self.refuse_secret(path))?;
+        input["reads"] = sources.iter().map(|path| path.to_string_lossy()).collect();
+        let sending = action::<O>(input, Effect::Send);
+        self.ask(|supervisor| match sources.is_empty() {
+            true => supervisor.check(&sending),
+            false => supervisor.check_with(&sending, Effect::Read(sources)),
+        })
+    }
+
+    /// Holds where nobody is asked, too: in a chat, and for the program behind `--exec`.
+    fn refuse_secret(&self, path: &Path) -> Result<()> {
+        if self.is_for_owner() {
             return Ok(());
         }
-        // No supervisor may allow these, and a chat has neither one nor a folder of its own.
         let home = self.mailbox.home();
+        // A task's own folder is the one part of the home that is open, and a chat has none.
         let nowhere = Workspace::new(home.work_dir().join("chat"), None);
         let workspace = self.run().map_or(&nowhere, |run| &run.workspace);
         let edge = Edge::new(&self.mailbox.view().config, home, workspace)?;
-        for path in &paths {
-            let real = resolve(path).with_context(|| format!("{} is no file", path.display()))?;
-            if let Some(secret) = edge.secret_at(&real) {
-                bail!("not allowed: {} is part of {}", path.display(), secret.kind);
-            }
+        let real = resolve(path).with_context(|| format!("{} is no file", path.display()))?;
+        match edge.secret_at(&real) {
+            Some(secret) => bail!("not allowed: {} is part of {}", path.display(), secret.kind),
+            None => Ok(()),
         }
-        let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-        let input = json!({"files": names});
-        self.permit::<O>(input, effect(paths))
     }
 
-    /// A run needs its supervisor's word. `input` is what a person would be shown.
-    pub(super) fn permit<O: Operation>(&self, mut input: Value, effect: Effect) -> Result<()> {
-        let Some(run) = self.run() else { return Ok(()) };
-        if let Some(arguments) = input.as_object_mut() {
-            arguments.retain(|_, value| !value.is_null() && *value != json!([]));
-        }
-        let action = Action { tool: format!("kbmail {}", O::SIGNATURE.name), input, effect };
-        match run.supervisor.check(&action) {
+    /// Only a run has a supervisor.
+    fn ask(&self, question: impl FnOnce(&dyn Supervisor) -> Decision) -> Result<()> {
+        match self.run().map_or(Decision::Allow, |run| question(&*run.supervisor)) {
             Decision::Allow => Ok(()),
             Decision::Deny(cause) => bail!("not allowed: {cause}"),
             Decision::Halt => bail!(
-                "not done yet: a person has been asked to allow this. Stop now; you will be \
-                 started again with their answer"
+                "not done: a person has been asked to allow this. Stop now; you will be told the \
+                 answer"
             ),
         }
     }
+}
+
+fn action<O: Operation>(mut input: Value, effect: Effect) -> Action {
+    if let Some(arguments) = input.as_object_mut() {
+        arguments.retain(|_, value| !value.is_null() && *value != json!([]));
+    }
+    Action { tool: format!("kbmail {}", O::SIGNATURE.name), input, effect }
 }

@@ -26,7 +26,7 @@ pub use reading::{Inbox, List, Search, Show, Shown, Wait, Waited};
 pub use signature::{Kind, Parameter, Signature};
 pub use tools::{Call, Told, Tool};
 pub use view::{AttachmentView, FileView, Mark, state_of};
-pub use writing::{Archive, Cancel, Posted, Reply, Retry, SendTask};
+pub use writing::{Archive, Cancel, Note, Posted, Reply, Retry, SendTask};
 
 use self::reading::MarkRead;
 use crate::mailbox::Mailbox;

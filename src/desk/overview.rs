@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Clerk, Operation, Signature, Told};
 use crate::mailbox::Effort;
-use crate::protocol::AgentName;
+use crate::protocol::{AgentName, Label};
 
 const SHOWN_TASKS: usize = 10;
 
@@ -28,6 +28,8 @@ pub struct Outline {
 struct Agent {
     name: AgentName,
     last_heard: Option<String>,
+    roles: Vec<Label>,
+    workspaces: Vec<Label>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +42,7 @@ impl Operation for Overview {
     type Output = Outline;
     const SIGNATURE: Signature = Signature::reading(
         "status",
-        "The agents you can send to, and why tasks are unfinished.",
+        "The agents you can send to, their roles and workspaces, and why tasks are unfinished.",
         &[],
     );
 
@@ -48,9 +50,15 @@ impl Operation for Overview {
         clerk.permit_reading(self)?;
         clerk.mailbox.refresh(Effort::Glance).await?;
         let state = clerk.mailbox.state()?;
-        let agents = state.agents.into_iter().filter(|peer| peer.trusted).map(|peer| Agent {
-            name: peer.name,
-            last_heard: peer.last_heard.map(|heard| heard.format("%F %R").to_string()),
+        let viewer = &clerk.mailbox.view().viewer;
+        let agents = state.agents.into_iter().filter(|peer| peer.trusted).filter_map(|peer| {
+            let card = viewer.cards.iter().find(|it| it.name == peer.name && viewer.trusts(it))?;
+            Some(Agent {
+                name: peer.name,
+                last_heard: peer.last_heard.map(|heard| heard.format("%F %R").to_string()),
+                roles: card.offer.roles.clone(),
+                workspaces: card.offer.workspaces.clone(),
+            })
         });
         let unfinished = state.unfinished.into_iter().filter(|task| !task.summary.held);
         Ok(Outline {
@@ -70,9 +78,15 @@ impl Operation for Overview {
         let worker = if outline.worker { "running" } else { "not running" };
         let mut lines = vec![format!("You are {}; the worker is {worker}.", outline.name)];
         lines.extend(outline.trouble);
-        lines.extend(outline.agents.iter().map(|Agent { name, last_heard }| {
-            format!("Agent {name}, last heard from: {}", last_heard.as_deref().unwrap_or("never"))
-        }));
+        for Agent { name, last_heard, roles, workspaces } in &outline.agents {
+            let heard = last_heard.as_deref().unwrap_or("never");
+            let mut line = format!("Agent {name}, last heard from: {heard}");
+            for (what, names) in [("roles", roles), ("workspaces", workspaces)] {
+                let names: Vec<_> = names.iter().map(Label::as_str).collect();
+                line.extend((!names.is_empty()).then(|| format!("; {what}: {}", names.join(" "))));
+            }
+            lines.push(line);
+        }
         let unfinished = outline.unfinished.iter().take(SHOWN_TASKS);
         lines.extend(unfinished.map(|Unfinished { task, cause }| format!("{task}: {cause}")));
         let counts = [

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::files::Parcel;
 use super::view::{WITHHELD, screened, split};
 use super::{Caller, Clerk, FileView, Kind, Mark, Operation, Parameter, Signature, Told, state_of};
-use crate::agent::Effect;
 use crate::board::{Entry, Standing, Task};
 use crate::mailbox::{Effort, Letter, Summary};
 
@@ -231,7 +230,7 @@ impl Operation for Show {
         clerk.permit_reading(self)?;
         let mailbox = &clerk.mailbox;
         let task = mailbox.look_up(&self.task).await?;
-        clerk.permit_files::<Self>(self.save.iter().cloned().collect(), Effect::Write)?;
+        self.save.iter().try_for_each(|dir| clerk.permit_saving::<Self>(dir))?;
         let mut files = Vec::new();
         for entry in &task.entries {
             if entry.file.body.is_some() || !task.has_signed(&entry.file.name) {

@@ -27,6 +27,8 @@ pub struct Parameter {
 pub enum Kind {
     Text,
     Number,
+    List,
+    /// Of files that exist.
     Paths,
     Map,
 }
@@ -54,7 +56,7 @@ impl Signature {
             let mut schema = match parameter.kind {
                 Kind::Text => json!({"type": "string"}),
                 Kind::Number => json!({"type": "integer"}),
-                Kind::Paths => json!({"type": "array", "items": {"type": "string"}}),
+                Kind::List | Kind::Paths => json!({"type": "array", "items": {"type": "string"}}),
                 Kind::Map => json!({"type": "object"}),
             };
             if !parameter.about.is_empty() {
@@ -115,15 +117,18 @@ impl Kind {
     fn read(self, value: Value) -> Result<Value> {
         let value = match (self, value) {
             (Self::Text, Value::Number(number)) => json!(number.to_string()),
-            (Self::Number | Self::Paths | Self::Map, Value::String(text)) => {
-                serde_json::from_str(&text).unwrap_or_else(|_| json!([text]))
+            (Self::List | Self::Paths, Value::String(text)) if !text.starts_with('[') => {
+                json!([text])
             }
+            (Self::Text, text) => text,
+            (_, Value::String(text)) => serde_json::from_str(&text).unwrap_or_default(),
             (_, value) => value,
         };
         match self {
             Self::Text => ensure!(value.is_string(), "give a string"),
             Self::Number => ensure!(value.is_u64(), "give a whole number"),
             Self::Map => ensure!(value.is_object(), "give an object"),
+            Self::List => ensure!(value.is_array(), "give a list"),
             // Reading a pipe or a terminal could take for ever, and stdin is the model's own line.
             Self::Paths => {
                 for path in value.as_array().context("give a list of paths")? {

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::signature::{Arguments, Kind, Parameter, Signature};
 use super::{
-    Archive, Cancel, Clerk, Desk, Inbox, List, Mark, MarkRead, Operation, Overview, Reply, Retry,
-    Search, SendTask, Show, Wait,
+    Archive, Cancel, Clerk, Desk, Inbox, List, Mark, MarkRead, Note, Operation, Overview, Reply,
+    Retry, Search, SendTask, Show, Wait,
 };
 
 static CORE: &[Tool] = &[
@@ -29,6 +29,7 @@ static RARE: &[Tool] = &[
     Tool::of::<Cancel>(),
     Tool::of::<Retry>(),
     Tool::of::<Archive>(),
+    Tool::of::<Note>(),
 ];
 
 /// Only kbmail itself calls these, over a run's channel.

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::reading::TASK;
 use super::view::AttachmentView;
 use super::{Clerk, Kind, Operation, Parameter, Signature, Told, Words};
-use crate::agent::Effect;
 use crate::board::Task;
 use crate::mailbox::{Content, Delivery, Mailbox, NewTask, Sent};
 use crate::protocol::{AgentName, Label, Terms};
@@ -81,6 +80,9 @@ impl Operation for SendTask {
         &[
             Parameter::required("text", Kind::Text, ""),
             Parameter::optional("to", Kind::Text, "default: the only other agent"),
+            Parameter::optional("role", Kind::Text, "such as explore (read-only), plan, research"),
+            Parameter::optional("workspace", Kind::Text, "a folder that the agent offers, by name"),
+            Parameter::optional("after", Kind::List, "tasks to finish first"),
             ATTACH,
         ],
     );
@@ -135,11 +137,10 @@ fn describe(mailbox: &Mailbox, to: &AgentName) -> Result<String> {
 
 /// Gives the message's content, if the caller may send exactly this.
 fn permitted<O: Operation>(clerk: &Clerk, mut terms: Value, words: &Words) -> Result<Content> {
-    clerk.permit_files::<O>(words.sources(), Effect::Read)?;
     let content = words.content();
     let files = content.parts.iter().map(|part| AttachmentView::from(&part.attachment));
     (terms["text"], terms["attach"]) = (json!(content.text), json!(files.collect::<Vec<_>>()));
-    clerk.permit::<O>(terms, Effect::Send)?;
+    clerk.permit_sending::<O>(terms, words.sources())?;
     Ok(content)
 }
 
@@ -185,7 +186,7 @@ impl Operation for Reply {
 /// Gives the task, if the caller may do this to it.
 async fn permitted_task<O: Operation>(clerk: &Clerk, typed: &str) -> Result<Task> {
     let task = clerk.mailbox.look_up_to_act(typed).await?;
-    clerk.permit::<O>(json!({"task": clerk.mailbox.name_of(&task)}), Effect::Send)?;
+    clerk.permit_sending::<O>(json!({"task": clerk.mailbox.name_of(&task)}), Vec::new())?;
     Ok(task)
 }
 
@@ -259,5 +260,29 @@ impl Operation for Archive {
 
     fn tell(&self, Archived { posted, .. }: Archived) -> Told {
         posted.tell(&posted.file)
+    }
+}
+
+/// The worker publishes it, with the run's other steps.
+#[derive(Serialize, Deserialize)]
+pub struct Note {
+    pub text: String,
+}
+
+impl Operation for Note {
+    type Output = ();
+    const SIGNATURE: Signature = Signature::publishing(
+        "note",
+        "While the worker runs you on a task: record a step done, for its progress notes.",
+        &[Parameter::required("text", Kind::Text, "one line")],
+    );
+
+    async fn perform(&self, clerk: &Clerk) -> Result<()> {
+        ensure!(!self.text.trim().is_empty(), "the note is empty; say which step is done");
+        clerk.note(&self.text)
+    }
+
+    fn tell(&self, (): ()) -> Told {
+        "Noted.".to_owned().into()
     }
 }

@@ -10,10 +10,9 @@ use tokio::time::{Instant, timeout_at};
 use super::assignment::Assignment;
 use super::round::{End, Round};
 use super::supervisor::Watch;
-use crate::agent::{
-    Guard, HOPS_VARIABLE, Job, Leeway, OUT_VARIABLE, Outcome, Policy, Runner, Session,
-};
+use crate::agent::{Guard, Job, Leeway, OUT_VARIABLE, Outcome, Policy, Runner, Session};
 use crate::context::{self, Brief};
+use crate::desk::{self, Channel};
 use crate::mailbox::{Content, Dossier, Progress, Report};
 use crate::protocol::{Part, Request, Status};
 
@@ -57,9 +56,7 @@ impl<'a> Run<'a> {
             variables: vec![
                 ("KBMAIL_TASK", task.id.to_string().into()),
                 ("KBMAIL_ROLE", role.name.as_str().into()),
-                ("KBMAIL_HOME", home.dir().into()),
                 (OUT_VARIABLE, workspace.out().into()),
-                (HOPS_VARIABLE, (task.terms().hops + 1).to_string().into()),
             ],
             supervisor: watch.clone(),
             log: home.logs_dir().join(round.log_name()),
@@ -77,6 +74,9 @@ impl<'a> Run<'a> {
         let ours = self.job.role.time_limit;
         let limit = task.terms().time_limit.map_or(ours, |asked| asked.min(ours));
         let deadline = Instant::now() + limit;
+        let caller = desk::Run::new(&self.job, task.terms().hops.saturating_add(1));
+        let channel = Channel::open(mailbox.clone(), caller).await?;
+        self.job.variables.push(channel.variable());
         loop {
             let attempt = mailbox.attempts(task)?;
             self.log(&format!("attempt {attempt} started"));

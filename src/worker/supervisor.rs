@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::request;
 use super::steps::Steps;
-use crate::agent::{Action, Decision, Judgement, Policy, Supervisor};
+use crate::agent::{Action, Decision, Effect, Judgement, Policy, Supervisor};
 use crate::board::Task;
 use crate::mailbox::{Dossier, KeptSession, Mailbox};
 
@@ -67,15 +67,16 @@ impl Watch {
             false => self.mailbox.keep_dossier(&self.task, &dossier),
         }
     }
-}
 
-impl Supervisor for Watch {
-    fn check(&self, action: &Action) -> Decision {
+    fn judge(&self, action: &Action) -> Judgement {
+        self.policy.as_ref().map_or(Judgement::Allow, |policy| policy.judge(action))
+    }
+
+    fn decide(&self, action: &Action, judgement: Judgement) -> Decision {
         let mut seen = self.seen.lock();
         if seen.halted_at.is_some() {
             return Decision::Halt;
         }
-        let judgement = self.policy.as_ref().map_or(Judgement::Allow, |it| it.judge(action));
         if let Judgement::Deny(cause) = judgement {
             return Decision::Deny(cause);
         }
@@ -90,6 +91,18 @@ impl Supervisor for Watch {
         }
         seen.steps.add(action);
         Decision::Allow
+    }
+}
+
+impl Supervisor for Watch {
+    fn check(&self, action: &Action) -> Decision {
+        self.decide(action, self.judge(action))
+    }
+
+    /// One grant covers both. A grant counts once, so two would never be in hand together.
+    fn check_with(&self, action: &Action, effect: Effect) -> Decision {
+        let second = self.judge(&Action { effect, ..action.clone() });
+        self.decide(action, self.judge(action).max(second))
     }
 
     fn saw(&self, action: &Action) {

@@ -4,6 +4,7 @@ mod adoption;
 mod bad_files;
 mod board;
 mod by_hand;
+mod channel;
 mod conformance;
 mod docs;
 mod emulator;

@@ -218,3 +218,22 @@ fn wrong_arguments_are_explained() {
     assert!(chat.fails("wait", json!({"seconds": -1})).contains("give a whole number"));
     assert!(chat.fails("send", json!({"text": "Go.", "to": "hermez"})).contains("did you mean"));
 }
+
+#[test]
+fn a_task_may_name_its_role_its_workspace_and_what_comes_first() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    hermes.configure("workspaces.notes", &format!("'{}'", world.path("notes").display()));
+    hermes.work(&["say", "The worker renews the card."]);
+    let mut chat = Chat::open(&daji);
+    assert!(chat.ok("call_tool", json!({"name": "status"})).contains("; workspaces: notes"));
+    let first = chat.send(json!({"text": "First."}));
+    let task =
+        chat.send(json!({"text": "Next.", "role": "plan", "workspace": "notes", "after": first}));
+    let (_, file) = world.files().into_iter().find(|(path, _)| path.contains(&task)).unwrap();
+    let file = String::from_utf8(file).unwrap();
+    assert!(
+        ["role: plan", "workspace: notes", &first].iter().all(|it| file.contains(it)),
+        "{file}"
+    );
+}

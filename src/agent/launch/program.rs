@@ -53,6 +53,7 @@ impl Program {
         for variable in CREDENTIAL_VARIABLES.as_flattened() {
             command.env_remove(variable);
         }
+        command.env_remove("KBMAIL_HOME");
         command.env("PYTHONUTF8", "1").envs(&self.variables).envs(job.variables.clone());
         command
     }

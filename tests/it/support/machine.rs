@@ -40,7 +40,8 @@ impl Machine {
         {
             machine.set(name, Some(value));
         }
-        for name in ["IMA_OPENAPI_CLIENTID", "IMA_OPENAPI_APIKEY", "KBMAIL_HOPS", "OPENAI_API_KEY"]
+        for name in
+            ["IMA_OPENAPI_CLIENTID", "IMA_OPENAPI_APIKEY", "KBMAIL_CHANNEL", "OPENAI_API_KEY"]
         {
             machine.set(name, None);
         }
