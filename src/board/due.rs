@@ -1,6 +1,8 @@
 //! What a task needs from this machine: bodies to read, and work to do.
 
-use super::{Arrival, Entry, Task};
+use std::time::Duration;
+
+use super::{Arrival, Entry, Task, Viewer};
 use crate::protocol::{AgentName, FileName, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,6 +10,10 @@ pub enum Due {
     /// The current round is ours and has no report.
     Run,
     Pong,
+    /// It is for anyone, and nobody has claimed it.
+    Claim,
+    /// It is another's, and falls to us once it is overdue.
+    Rescue,
 }
 
 /// How soon a download is worth its quota.
@@ -19,17 +25,27 @@ pub enum Urgency {
 }
 
 impl Task {
+    /// Whether it is ready, and whether we offer what it needs, is for the caller to see to.
     pub fn due(&self, me: &AgentName) -> Option<Due> {
-        if !self.is_open()
-            || self.assignee() != Some(me)
-            || self.is_partial()
-            || self.wanted(me).is_some()
-        {
+        if !self.is_open() || self.is_partial() || self.wanted(me).is_some() {
             return None;
         }
-        match self.handoff()?.status() {
-            Status::Ping => Some(Due::Pong),
-            _ => Some(Due::Run),
+        match self.assignee() {
+            Some(to) if to != me => self.falls_to(me).then_some(Due::Rescue),
+            Some(_) if self.handoff()?.status() == Status::Ping => Some(Due::Pong),
+            Some(_) => Some(Due::Run),
+            None => self.is_unclaimed().then_some(Due::Claim),
+        }
+    }
+
+    /// How long after the task last changed that becomes due.
+    pub fn delay_of(&self, due: Due, viewer: &Viewer) -> Duration {
+        let is_ours = self.handoff().is_some_and(|handoff| handoff.file.name.sender == viewer.me);
+        match due {
+            Due::Rescue => self.patience(viewer),
+            // Or we would always be first, and never hand anything over.
+            Due::Claim if is_ours => self.contest(viewer),
+            _ => Duration::ZERO,
         }
     }
 
@@ -49,7 +65,7 @@ impl Task {
 
     fn matters(&self, entry: &Entry, me: &AgentName) -> bool {
         let name = &entry.file.name;
-        let mine_to_do = self.is_open() && self.assignee() == Some(me);
+        let mine_to_do = self.is_unclaimed() || (self.is_open() && self.assignee() == Some(me));
         if name.status.is_ruling() {
             return self.entries.iter().any(Entry::is_held) && !self.has_signed(name);
         }
@@ -82,7 +98,9 @@ impl Task {
                         && other.file.name.round >= name.round
                         && self.could_count(other)
                 });
-                mine_to_do && current && self.receipt().is_none() && !may_be_over
+                let is_rival =
+                    self.is_for_anyone() && name.note.is_none() && !self.has_signed(name);
+                mine_to_do && current && (self.receipt().is_none() || is_rival) && !may_be_over
             }
             // A second file under a report's name may be the real answer to a round that was tied.
             status if status.is_report() && current => {
@@ -95,6 +113,24 @@ impl Task {
                 (mine_to_do || (is_suspect && name.status.is_closing())) && !self.has_signed(name)
             }
         }
+    }
+
+    /// The unread files that could end or replace the current round. Each suspends a takeover.
+    pub fn unread_news(&self) -> impl Iterator<Item = &Entry> {
+        self.unread().filter(|entry| {
+            let name = &entry.file.name;
+            name.round >= self.decided_round()
+                && name.status != Status::Running
+                && self.could_count(entry)
+                && !self.has_signed(name)
+        })
+    }
+
+    /// The latest note, unless a result has made it pointless.
+    pub fn last_word(&self) -> Option<&FileName> {
+        let names = self.entries.iter().filter(|it| it.is_genuine()).map(|entry| &entry.file.name);
+        let note = names.filter(|name| name.note.is_some()).max_by_key(|it| (it.round, it.note));
+        note.filter(|_| self.status != Status::Done && !self.archived)
     }
 
     /// Whether the real file of this name is in hand, which makes any other a duplicate or junk.

@@ -21,6 +21,7 @@ pub fn by_opener(mut files: Vec<File>, viewer: &Viewer) -> BTreeMap<AgentName, V
             name.round,
             name.status,
             name.sender.clone(),
+            name.note,
             unread,
             file.proof(),
             file.hash(),

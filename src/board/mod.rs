@@ -6,12 +6,14 @@
 mod due;
 mod file;
 mod grouping;
+mod lease;
 mod rounds;
 mod task;
 mod viewer;
 
 pub use due::{Due, Urgency};
 pub use file::{Arrival, Body, File, Hold, Proof, Standing};
+pub use lease::PICK_UP;
 pub use task::{Entry, Task};
 pub use viewer::Viewer;
 

@@ -1,7 +1,9 @@
 //! Decides what each of a task's files counts for.
 
+use std::cmp::Reverse;
+
 use super::{Arrival, Entry, File, Hold, Proof, Standing, Task, Viewer};
-use crate::protocol::{AgentName, Status};
+use crate::protocol::{AgentName, FileName, Hash, Round, Status};
 
 pub fn judge(opener: AgentName, files: Vec<File>, viewer: &Viewer) -> Option<Task> {
     let mut entries: Vec<_> = files
@@ -31,6 +33,11 @@ fn stage(status: Status) -> u8 {
         Status::Archived => 5,
         _ => 3,
     }
+}
+
+/// Settles a tie between claims, and favours no agent over many tasks. The lowest wins.
+fn rank(name: &FileName) -> Hash {
+    Hash::of(format!("{} {}", name.task.key(), name.sender))
 }
 
 fn recipient(file: &File, opener: &AgentName, viewer: &Viewer) -> Option<AgentName> {
@@ -122,22 +129,27 @@ impl Judge {
     /// The opener may open any round, and the others only [carry one on](Self::carries_on).
     fn link_handoffs(&mut self) {
         let mut handoffs = self.admitted(Status::is_handoff);
-        // Of two in one round, the opener's wins, then a signed one, then one that was answered.
+        // Of two in one round, the opener's wins, then a signed one, then the one that got further.
         handoffs.sort_by_key(|&at| {
             let file = self.file(at);
-            let answered = self.entries.iter().any(|other| {
+            let answers = self.entries.iter().filter(|other| {
                 other.counts() && !other.status().is_ruling() && other.file.re() == file.hash()
             });
-            (file.name.round, !self.by_opener(at), !file.is_signed(), !answered)
+            let progress = answers.map(|answer| answer.status().is_report()).max();
+            // A takeover is nobody's word, not even the opener's.
+            let is_openers_word = self.by_opener(at) && !self.entries[at].is_rerun();
+            (file.name.round, !is_openers_word, !file.is_signed(), Reverse(progress))
         });
         for at in handoffs {
             let (entry, last) =
                 (&self.entries[at], self.chain.last().map(|&last| &self.entries[last]));
             let name = &entry.file.name;
             let carries_on = last.is_some_and(|last| self.carries_on(entry, last));
-            if last.is_some_and(|last| last.file.name.round == name.round) {
+            let is_filed =
+                |last: &Entry| entry.is_rerun() && self.is_archived_in(last.file.name.round);
+            if last.is_some_and(|last| last.file.name.round == name.round || is_filed(last)) {
                 self.entries[at].standing = Standing::Late;
-            } else if self.by_opener(at) || carries_on {
+            } else if (self.by_opener(at) && !entry.is_rerun()) || carries_on {
                 self.chain.push(at);
             } else if entry.is_rerun() && self.standing_of_cited(at) == Some(Standing::Late) {
                 self.entries[at].standing = Standing::Late;
@@ -145,6 +157,12 @@ impl Judge {
                 self.entries[at].standing = Standing::Stray;
             }
         }
+    }
+
+    /// The opener has accepted that round's result, so a takeover that crossed it comes too late.
+    fn is_archived_in(&self, round: Round) -> bool {
+        let records = self.admitted(|status| status == Status::Archived);
+        records.into_iter().any(|at| self.by_opener(at) && self.file(at).name.round == round)
     }
 
     /// Whether it opens the round after `last` for the same work: as a rerun or a takeover, or as
@@ -184,14 +202,24 @@ impl Judge {
     fn match_replies(&mut self, closings: &[usize]) -> Option<usize> {
         let cancel = closings.iter().find(|&&at| self.file(at).name.status == Status::Cancelled);
         let mut replies = self.admitted(Status::is_reply);
-        replies.sort_by_key(|&at| (!self.file(at).is_signed(), self.file(at).name.status));
+        // Reports come first, so that whoever has finished a round is the one who has it.
+        replies.sort_by_cached_key(|&at| {
+            let file = self.file(at);
+            (!file.name.status.is_report(), !file.is_signed(), file.name.status, rank(&file.name))
+        });
+        let mut holders = vec![None; self.chain.len()];
         let mut reports = vec![None; self.chain.len()];
         for at in replies {
             let Some(link) = self.link_answered_by(at) else {
                 self.entries[at].standing = self.standing_without_a_round(at);
                 continue;
             };
+            let sender = &self.file(at).name.sender;
+            let is_holder = holders[link].get_or_insert_with(|| sender.clone()) == sender;
             if !self.file(at).name.status.is_report() {
+                if !is_holder {
+                    self.entries[at].standing = Standing::Late;
+                }
                 continue;
             }
             let overtaken = match self.chain.get(link + 1).map(|&next| self.file(next).re()) {

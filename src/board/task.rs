@@ -157,7 +157,8 @@ impl Task {
     /// Whether an unread file's sender is someone who may write it.
     pub(super) fn could_count(&self, entry: &Entry) -> bool {
         let (sender, status) = (&entry.file.name.sender, entry.status());
-        let by_assignee = self.handoff().is_none() || self.assignee().is_none_or(|to| to == sender);
+        let to = self.handoff().and_then(|handoff| handoff.to.as_ref());
+        let by_assignee = to.is_none_or(|to| to == sender);
         match status {
             _ if status.is_reply() => by_assignee,
             _ if status.is_handoff() => {
@@ -196,11 +197,49 @@ impl Task {
             .map_or(&NONE, |message| &message.terms)
     }
 
+    /// The agent that the round is for or, if it is for anyone, whose claim has won.
     pub fn assignee(&self) -> Option<&AgentName> {
-        self.handoff()?.to.as_ref()
+        let claimant = || Some(&self.report().or(self.receipt())?.file.name.sender);
+        self.handoff()?.to.as_ref().or_else(claimant)
     }
 
-    /// The receipt of the round that decides.
+    /// The tasks that it comes after, each with its opener.
+    pub fn dependencies(&self) -> Vec<(TaskId, AgentName)> {
+        let after = self.terms().after.iter();
+        after
+            .map(|it| (it.id.clone(), it.opener.as_ref().unwrap_or(&self.opener).clone()))
+            .collect()
+    }
+
+    /// The same, for as long as they can hold it back.
+    pub fn awaited(&self) -> Vec<(TaskId, AgentName)> {
+        if self.is_open() && !self.has_started() { self.dependencies() } else { Vec::new() }
+    }
+
+    /// Whether an agent has taken it up in any round.
+    pub fn has_started(&self) -> bool {
+        self.entries.iter().any(|entry| {
+            entry.counts() && entry.status().is_reply() && entry.status() != Status::Rejected
+        })
+    }
+
+    /// Whether the report that counts says `done`. Only that releases the tasks that wait for it.
+    pub fn is_done(&self) -> bool {
+        self.handoff().is_some() && self.report().is_some_and(|it| it.status() == Status::Done)
+    }
+
+    /// The progress notes that count, oldest first.
+    pub fn notes(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        let mut notes: Vec<_> = self
+            .entries
+            .iter()
+            .filter(|entry| entry.counts() && entry.file.name.note.is_some())
+            .collect();
+        notes.sort_by_key(|entry| (entry.file.name.round, entry.file.name.note));
+        notes.into_iter()
+    }
+
+    /// The receipt of the round that decides, or a note that has overtaken it.
     pub fn receipt(&self) -> Option<&Entry> {
         let handoff = &self.handoff()?.file;
         self.entries.iter().find(|entry| {
@@ -290,12 +329,15 @@ impl Task {
     /// Who has the task, going by names where no body says.
     pub fn shown_assignee(&self) -> Option<&AgentName> {
         let replier = || {
-            self.entries
-                .iter()
-                .rfind(|entry| entry.status().is_reply())
-                .map(|entry| &entry.file.name.sender)
+            let is_current = |entry: &Entry| {
+                !self.is_for_anyone() || (entry.is_genuine() && entry.file.name.round >= self.round)
+            };
+            let reply =
+                self.entries.iter().rfind(|entry| entry.status().is_reply() && is_current(entry));
+            reply.map(|entry| &entry.file.name.sender)
         };
-        self.shown_handoffs().last().and_then(|handoff| handoff.to.as_ref()).or_else(replier)
+        let addressee = || self.shown_handoffs().last()?.to.as_ref();
+        self.assignee().or_else(addressee).or_else(replier)
     }
 
     fn shown_handoffs(&self) -> impl Iterator<Item = &Entry> {

@@ -1,6 +1,7 @@
 //! What one machine believes: who it is, and whose keys it trusts.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::protocol::{AgentName, Card, FileName, Offer, PublicKey};
 
@@ -11,6 +12,8 @@ pub struct Viewer {
     pub trusted: BTreeMap<AgentName, PublicKey>,
     /// The standing card of every name and key, trusted or not.
     pub cards: Vec<Card>,
+    /// How long a file usually takes to reach another machine.
+    pub delay: Duration,
     pub accept_unsigned: bool,
     /// The other agents whose rulings count here.
     pub approvers: Vec<AgentName>,

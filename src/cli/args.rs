@@ -62,6 +62,13 @@ pub enum Command {
     Pause,
     /// Let runs start again
     Unpause,
+    /// Move an unfinished task to this agent, or to another
+    Takeover {
+        task: String,
+        /// The agent to carry on [default: this one]
+        #[arg(long, value_name = "NAME")]
+        to: Option<AgentName>,
+    },
     /// Withdraw a task that you opened
     Cancel { task: String },
     /// Have a finished task done again
@@ -101,6 +108,7 @@ impl Command {
                 | Self::Reply(_)
                 | Self::Approve { .. }
                 | Self::Deny { .. }
+                | Self::Takeover { .. }
                 | Self::Retry { .. }
         )
     }
@@ -155,7 +163,7 @@ pub struct Text {
 
 #[derive(Args)]
 pub struct Send {
-    /// The agent to do it [default: the only other agent]
+    /// The agent to do it [default: the only other agent, or whichever claims it]
     #[arg(long, value_name = "NAME")]
     pub to: Option<AgentName>,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! What only a person does: `approve`, `deny`, `pause` and `unpause`.
+//! What only a person does: `approve`, `deny`, `takeover`, `pause` and `unpause`.
 
 use anyhow::Result;
 use clap::Args;
@@ -7,7 +7,7 @@ use serde_json::json;
 use super::screen::{Screen, confirm, indented};
 use super::writing::finish;
 use crate::mailbox::Mailbox;
-use crate::protocol::{Grant, Request};
+use crate::protocol::{AgentName, Grant, Request};
 
 #[derive(Args)]
 pub struct Approve {
@@ -66,6 +66,16 @@ pub async fn deny(mailbox: &Mailbox, task: &str, screen: Screen) -> Result<()> {
     let task = mailbox.look_up_to_act(task).await?;
     let entry = mailbox.undecided(&task).await?;
     finish(mailbox, &mailbox.rule(&task, entry, Grant::Denied)?, screen).await
+}
+
+pub async fn take_over(
+    mailbox: &Mailbox,
+    task: &str,
+    to: Option<AgentName>,
+    screen: Screen,
+) -> Result<()> {
+    let task = mailbox.look_up_to_act(task).await?;
+    finish(mailbox, &mailbox.take_over(&task, to.as_ref()).await?, screen).await
 }
 
 pub fn pause(mailbox: &Mailbox, screen: Screen) -> Result<()> {

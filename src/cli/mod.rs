@@ -121,6 +121,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Check { files } => check::check(home().ok(), &files, screen),
         Command::Approve(args) => deciding::approve(&*open()?, args, screen).await,
         Command::Deny { task } => deciding::deny(&*open()?, &task, screen).await,
+        Command::Takeover { task, to } => deciding::take_over(&*open()?, &task, to, screen).await,
         Command::Pause => deciding::pause(&*open()?, screen),
         Command::Unpause => deciding::unpause(&*open()?, screen),
         Command::Cancel { task } => writing::post(&desk()?, desk::Cancel { task }, screen).await,

@@ -20,6 +20,8 @@ pub struct Setting<'a> {
     pub instructions: &'a str,
     pub attachments: &'a Path,
     pub out: &'a Path,
+    /// The task's dependencies that are done.
+    pub groundwork: &'a [Task],
     /// The last round that the agent's session took part in, if it has one.
     pub told: Option<u16>,
 }
@@ -57,7 +59,7 @@ pub async fn brief(mailbox: &Mailbox, task: &Task, setting: &Setting<'_>) -> Res
             &format!("\nAttached, in {}: {}", setting.attachments.display(), names.join(", "));
     }
     remarks += &missing;
-    let ruling = ruling(mailbox, task).await?;
+    let ruling = ruling(mailbox, task).await? + &steps_done(task);
     let since = |told: u16| {
         let is_new = |name: &FileName| name.round.number() > told;
         let mut text = remarks.clone() + &ruling;
@@ -78,6 +80,15 @@ pub async fn brief(mailbox: &Mailbox, task: &Task, setting: &Setting<'_>) -> Res
         .replace("{out}", &setting.out.display().to_string())
         .replace("{task}", &task.id.to_string());
     text.extend(Some(setting.instructions).filter(|it| !it.is_empty()).map(|it| format!("\n{it}")));
+    for dependency in setting.groundwork {
+        // What the file itself holds, which of a long report is its opening.
+        let summary = dependency.report().and_then(|report| report.file.message());
+        text.extend(
+            summary.map(|it| {
+                quoted(&format!("Result of {}, which came first", dependency.id), &it.body)
+            }),
+        );
+    }
     text += &since(0);
     let mut news = setting.told.map(|told| since(told).trim_start().to_owned());
     if mailbox.may_be_repeat(task)? {
@@ -140,6 +151,19 @@ async fn ruling(mailbox: &Mailbox, task: &Task) -> Result<String> {
         _ => "A person approved this call. Make it again with exactly the same arguments",
     };
     Ok(quoted(verdict, &mailbox.whole_text(&request.file).await?))
+}
+
+/// The last note of a run that was cut short, if the current round repeats one.
+fn steps_done(task: &Task) -> String {
+    let began = task.handoffs().rfind(|handoff| !handoff.again()).map(|it| it.file.name.round);
+    let note = task.notes().rfind(|note| Some(note.file.name.round) >= began);
+    let quote = |note: &Entry| {
+        Some(quoted(
+            &format!("The last note of {}'s earlier run", note.file.name.sender),
+            &note.file.message()?.body,
+        ))
+    };
+    note.and_then(quote).unwrap_or_default()
 }
 
 fn quoted(heading: &str, body: &str) -> String {

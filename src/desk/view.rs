@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Clerk;
 use crate::board::{Entry, Standing, Task};
 use crate::mailbox::Summary;
-use crate::protocol::{Attachment, Status};
+use crate::protocol::{Attachment, FileName, Status};
 
 pub(super) const WITHHELD: &str = "it is not verified, so only the owner may read or release it";
 
@@ -86,7 +86,8 @@ impl FileView {
     }
 
     pub fn is_receipt(&self) -> bool {
-        self.status == Status::Running.as_str()
+        let is_receipt = |name: FileName| name.status == Status::Running && name.note.is_none();
+        self.name.parse().is_ok_and(is_receipt)
     }
 
     /// Its standing, unless that is the usual one.

@@ -116,7 +116,7 @@ impl Operation for SendTask {
         let mailbox = &clerk.mailbox;
         let (sent, to) = mailbox.send(task).await?;
         let posted = Posted::deliver(mailbox, &sent).await?;
-        Ok(Opened { posted, from: mailbox.me().clone(), to: describe(mailbox, &to)? })
+        Ok(Opened { posted, from: mailbox.me().clone(), to: describe(mailbox, to.as_ref())? })
     }
 
     fn tell(&self, Opened { posted, to, .. }: Opened) -> Told {
@@ -124,7 +124,8 @@ impl Operation for SendTask {
     }
 }
 
-fn describe(mailbox: &Mailbox, to: &AgentName) -> Result<String> {
+fn describe(mailbox: &Mailbox, to: Option<&AgentName>) -> Result<String> {
+    let Some(to) = to else { return Ok("the board, for any agent to claim.".into()) };
     let peers = mailbox.peers()?;
     let peer = peers.iter().find(|peer| peer.name == *to && peer.trusted);
     Ok(match peer.map(|peer| peer.last_heard) {

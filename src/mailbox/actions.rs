@@ -6,7 +6,7 @@ use super::index::Role;
 use super::scout::Scout;
 use super::{Content, Mailbox, Sent};
 use crate::board::{Entry, Task};
-use crate::protocol::{Draft, FileName, Kind, Round, Status};
+use crate::protocol::{Draft, FileName, Kind, Round, Status, Terms};
 use crate::store::{Area, Backend};
 
 impl Mailbox {
@@ -19,7 +19,8 @@ impl Mailbox {
         content: Content,
         hops: u32,
     ) -> Result<Sent> {
-        let is_assignee = task.shown_assignee() == Some(&self.me);
+        let is_assignee = task.shown_assignee() == Some(&self.me)
+            || (task.is_unclaimed() && (task.opener != self.me || status.is_some()));
         let default = if is_assignee && (task.is_open() || task.opener != self.me) {
             Status::Done
         } else {
@@ -69,7 +70,8 @@ impl Mailbox {
         let draft = self.closing(task, Status::Cancelled, "cancel", "Cancelled.".into())?;
         // A handoff that is still held elsewhere is not open here, and can be withdrawn too.
         ensure!(
-            task.is_open() || matches!(task.status, Status::Pending | Status::Blocked),
+            task.is_open()
+                || matches!(task.status, Status::Pending | Status::Open | Status::Blocked),
             "{} is {} already, so there is nothing to cancel",
             task.id,
             task.status
@@ -142,14 +144,16 @@ impl Mailbox {
         let handoff = self.decided(task)?;
         let round =
             task.next_round().context("this task has had its 999 rounds; send a new one")?;
-        let to = task
-            .shown_assignee()
-            .cloned()
-            .context("this task names no agent; send a new one with --to")?;
+        let to = task.shown_assignee().cloned();
+        ensure!(
+            to.is_some() || task.is_for_anyone(),
+            "this task names no agent; send a new one with --to"
+        );
+        let status = if to.is_some() { Status::Pending } else { Status::Open };
         Ok(Draft {
             re: task.report().unwrap_or(handoff).file.hash(),
-            terms: task.terms().clone(),
-            ..content.into_draft(self.name(task, round, Status::Pending), to)?
+            terms: Terms { fallback: task.fallback(), ..task.terms().clone() },
+            ..content.into_draft(self.name(task, round, status), to)?
         })
     }
 

@@ -14,8 +14,8 @@ impl Mailbox {
         let held = task.entries.iter().filter(|entry| entry.is_held());
         // The keys that we trust may be unknown on the agent's machine.
         let unanswered = task.handoff().filter(|handoff| {
-            let is_between_others =
-                handoff.file.name.sender != self.me && task.assignee() != Some(&self.me);
+            let is_between_others = handoff.file.name.sender != self.me
+                && handoff.to.as_ref().is_some_and(|to| *to != self.me);
             task.is_open() && task.receipt().is_none() && is_between_others
         });
         let waiting: Vec<_> = task.request().into_iter().chain(held).chain(unanswered).collect();
@@ -47,6 +47,7 @@ impl Mailbox {
     /// The agent whose owner has to decide.
     fn owner_of<'a>(&'a self, entry: &'a Entry) -> Option<&'a AgentName> {
         match entry.status() {
+            Status::Open if entry.to.is_none() => Some(&self.me),
             status if status.is_handoff() => entry.to.as_ref(),
             _ if entry.is_held() => Some(&self.me),
             _ => Some(&entry.file.name.sender),
@@ -87,7 +88,7 @@ impl Mailbox {
             ),
             Grant::Once => (Status::Approved, "approved"),
             // A report, so that the sender hears of it.
-            Grant::Denied if name.status.is_handoff() && *owner == self.me => {
+            Grant::Denied if name.status.is_handoff() && held.to.as_ref() == Some(&self.me) => {
                 (Status::Rejected, "declined to run")
             }
             Grant::Denied => (Status::Denied, "declined to accept"),

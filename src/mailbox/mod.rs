@@ -4,6 +4,7 @@ mod actions;
 mod allowance;
 mod approvals;
 mod attachments;
+mod dependencies;
 mod doctor;
 mod dossier;
 mod index;
@@ -21,6 +22,7 @@ mod send;
 mod setup;
 mod status;
 mod sync;
+mod takeover;
 mod wait;
 
 use std::sync::{Arc, OnceLock};
@@ -39,7 +41,7 @@ pub use runs::{Progress, Report};
 pub use search::Match;
 pub use send::{Content, INPUT_LIMIT, NewTask};
 pub use setup::{Joined, Location, Plan, set_up};
-pub use status::{Peer, Problem, State};
+pub use status::{PAUSED, Peer, Problem, State};
 pub use sync::{Effort, Follower};
 
 use self::index::{Change, Index};
@@ -99,6 +101,7 @@ impl View {
             me: config.name.clone(),
             trusted,
             cards: index::cards(index)?,
+            delay: config.mailbox.delay(),
             accept_unsigned: config.accept_unsigned,
             approvers: config.approvers.clone(),
             journal: journal.origin.id.clone(),

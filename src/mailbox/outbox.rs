@@ -314,6 +314,13 @@ impl Mailbox {
         self.queue_with(|db| refuse(db).map(|_| notice)).map(drop)
     }
 
+    /// Whether a file of this task has yet to go out.
+    pub fn has_unsent(&self, task: &TaskId) -> Result<bool> {
+        let is_its =
+            |item: &Item| matches!(Kind::of(&item.name), Kind::Message(name) if name.task == *task);
+        Ok(self.items("queued")?.iter().any(is_its))
+    }
+
     /// The messages that have not gone out, oldest first.
     pub(super) fn waiting(&self) -> Result<Vec<Waiting>> {
         let sql = "SELECT name, state, trouble, max(id) FROM outbox WHERE state IN ('queued', \

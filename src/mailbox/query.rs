@@ -35,7 +35,9 @@ impl Mailbox {
     }
 
     pub fn summary(&self, task: &Task) -> Result<Summary> {
-        self.index.summary(task)?.ok_or_else(|| anyhow!("{} changed just now; try again", task.id))
+        self.index
+            .summary_of(&task.id.key(), task.opener.as_str())?
+            .ok_or_else(|| anyhow!("{} changed just now; try again", task.id))
     }
 
     /// The task behind a line of the board, as it is now.

@@ -10,28 +10,34 @@ use crate::protocol::{AgentName, Card, Offer, Terms};
 use crate::store::Backend;
 
 impl Mailbox {
-    /// The agent that mail goes to.
-    pub(super) async fn recipient(&self, named: Option<&AgentName>) -> Result<AgentName> {
-        let find = || match named {
-            Some(name) => self.known_as(name),
-            None => self.view().viewer.only_other(&self.me).filter(|other| *other != self.me),
+    pub(super) async fn named_agent(&self, name: &AgentName) -> Result<AgentName> {
+        // It may have joined since we last looked.
+        if self.known_as(name).is_none() {
+            tolerate(self.look_for_cards(|| self.known_as(name).is_some()).await)?;
+        }
+        self.known_as(name).ok_or_else(|| self.unknown(name))
+    }
+
+    /// Whom a task is for that names nobody: the one other agent that could do it, or this one if
+    /// there is none. Where there are several, it is for anyone.
+    pub(super) async fn default_agent(&self, terms: &Terms) -> Result<Option<AgentName>> {
+        let able = || -> Vec<AgentName> {
+            let viewer = &self.view().viewer;
+            let is_able = |name: &&AgentName| {
+                **name != self.me && viewer.offer_of(name).is_none_or(|it| it.meets(terms))
+            };
+            viewer.agents().into_iter().filter(is_able).cloned().collect()
         };
-        // Someone may have joined since we last looked. An agent that is alone on IMA stays
-        // content with its probes, since looking would cost it a listing for every task.
-        if find().is_none()
-            && (named.is_some() || matches!(self.store.backend(), Backend::Folder(_)))
-        {
-            tolerate(self.look_for_cards(|| find().is_some()).await)?;
+        // An agent that is alone on IMA stays content with its probes, since looking would cost it a
+        // listing for every task.
+        if able().is_empty() && matches!(self.store.backend(), Backend::Folder(_)) {
+            tolerate(self.look_for_cards(|| !able().is_empty()).await)?;
         }
-        let view = self.view();
-        match (find(), named) {
-            (Some(found), _) => Ok(found),
-            (None, Some(name)) => Err(self.unknown(name)),
-            (None, None) => view
-                .viewer
-                .only_other(&self.me)
-                .ok_or_else(|| anyhow!("say whom this is for with --to: {}", self.agent_list())),
-        }
+        Ok(match &able()[..] {
+            [] => Some(self.me.clone()),
+            [only] => Some(only.clone()),
+            _ => None,
+        })
     }
 
     /// Fails unless the recipient or, without one, some agent has the role and the workspace.

@@ -1,12 +1,14 @@
 //! The worker's dealings with the mailbox: what is due, and the record of each run.
 
+use std::num::NonZeroU8;
+
 use anyhow::Result;
 use rusqlite::{Connection, params};
 
 use super::{Content, Mailbox, Summary, Usage};
 use crate::board::{Arrival, Due, Task};
 use crate::database::{Commit, Statements};
-use crate::protocol::{Draft, Request, Status};
+use crate::protocol::{Draft, Fallback, Hash, Request, Status};
 
 /// What became of a due round on this machine so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
@@ -29,18 +31,20 @@ pub struct Report {
     pub content: Content,
     pub request: Option<Request>,
     pub tokens: Option<u64>,
+    /// The dependencies' reports that the agent was given.
+    pub built_on: Vec<Hash>,
 }
 
 impl Report {
     pub fn new(status: Status, content: Content) -> Self {
-        Self { status, content, request: None, tokens: None }
+        Self { status, content, request: None, tokens: None, built_on: Vec::new() }
     }
 }
 
 impl Mailbox {
     /// A page of the tasks that are due, oldest first.
     pub fn due(&self, due: Due, offset: u32, limit: u32) -> Result<Vec<Summary>> {
-        self.index.due(due, offset, limit)
+        self.index.due(due, self.clock.now().timestamp(), offset, limit)
     }
 
     pub fn progress(&self, task: &Task) -> Result<Progress> {
@@ -122,14 +126,42 @@ impl Mailbox {
 
     /// Queues the round's report.
     pub fn finish_run(&self, task: &Task, report: Report) -> Result<()> {
-        let Report { status, content, request, tokens } = report;
-        self.end_round(task, Draft { request, tokens, ..self.answer(task, status, content)? })
+        let Report { status, content, request, tokens, built_on } = report;
+        let built_on = built_on.iter().map(Hash::short).collect();
+        self.end_round(
+            task,
+            Draft { request, tokens, built_on, ..self.answer(task, status, content)? },
+        )
     }
 
     /// Opens the next round for the same work, which sets aside whatever this one still yields.
     pub fn rerun(&self, task: &Task, cause: &str) -> Result<()> {
-        let draft = self.continuation(task, Content::text(format!("Running again: {cause}.")))?;
-        self.end_round(task, Draft { again: true, ..draft })
+        self.end_round(task, self.passed_on(task, Some(self.me.clone()), cause)?)
+    }
+
+    /// The same for another agent, if the task may fall to one that could do it.
+    pub fn give_up_run(&self, task: &Task, cause: &str) -> Result<()> {
+        let view = self.view();
+        let mut rivals = task.rivals(&view.viewer);
+        let to = match task.fallback() {
+            Some(Fallback::Agent(name)) if rivals.any(|rival| *rival == name) => Some(name),
+            Some(Fallback::Any) if rivals.next().is_some() => None,
+            _ => Some(self.me.clone()),
+        };
+        self.end_round(task, self.passed_on(task, to, cause)?)
+    }
+
+    /// Queues the receipt of a task that is for anyone, without starting it.
+    pub fn claim(&self, task: &Task) -> Result<()> {
+        let claim = self.answer(task, Status::Running, Content::text("Claimed."))?;
+        self.queue_with(|journal| advance(journal, task, Progress::Claimed, 0).map(|()| claim))
+            .map(drop)
+    }
+
+    pub fn note_progress(&self, task: &Task, number: u8, text: String) -> Result<()> {
+        let mut note = self.answer(task, Status::Running, Content::text(text))?;
+        note.name.note = NonZeroU8::new(number);
+        self.queue(note).map(drop)
     }
 
     /// Says why a due task is not starting, or with `None` that nothing stops it.

@@ -9,7 +9,7 @@ use super::{Effort, Mailbox, Sent};
 use crate::board::Task;
 use crate::database::Records;
 use crate::home::random;
-use crate::protocol::{AgentName, Draft, FileName, Part, Round, Status, TaskId, Terms};
+use crate::protocol::{AgentName, Draft, Fallback, FileName, Part, Round, Status, TaskId, Terms};
 
 /// The most that is read from one file that the user names.
 pub const INPUT_LIMIT: u64 = ATTACHMENT_LIMIT;
@@ -41,7 +41,7 @@ impl Content {
 
 #[derive(Clone, Debug, Default)]
 pub struct NewTask {
-    /// Without one, the only other agent, or this one if it is alone.
+    /// Without one, the only other agent that could do it, or whichever of several claims it.
     pub to: Option<AgentName>,
     /// Without one, an id is generated.
     pub id: Option<TaskId>,
@@ -50,46 +50,70 @@ pub struct NewTask {
 }
 
 impl Mailbox {
-    /// Queues a handoff, and gives its recipient. [`Mailbox::deliver`] publishes it.
-    pub async fn send(&self, task: NewTask) -> Result<(Sent, AgentName)> {
-        self.open_task(task, Status::Pending).await
+    /// Queues a handoff, and gives its recipient if it has one. [`Mailbox::deliver`] publishes it.
+    pub async fn send(&self, mut task: NewTask) -> Result<(Sent, Option<AgentName>)> {
+        self.learn_ids(&task).await?;
+        if task.to.is_none() {
+            self.ensure_offered(None, &task.terms).await?;
+            task.to = self.default_agent(&task.terms).await?;
+        }
+        task.terms.after = self.check_after(&task.terms.after, task.id.as_ref()).await?;
+        let task = self.check_new(task).await?;
+        let to = task.to.clone();
+        Ok((self.queue_with(|journal| self.first_handoff(journal, task))?, to))
     }
 
     /// Queues a ping, which the other worker answers without running anything.
     pub async fn ping(&self, to: AgentName) -> Result<(Sent, AgentName)> {
-        let to = self.recipient(Some(&to)).await?;
+        let task = NewTask { content: Content::text("ping"), ..NewTask::default() };
+        self.learn_ids(&task).await?;
+        let to = self.named_agent(&to).await?;
         ensure!(
             self.view().viewer.trusted.contains_key(&to),
             "{to}'s answer would be held; run `kbmail trust {to}` first"
         );
-        self.open_task(
-            NewTask { to: Some(to), content: Content::text("ping"), ..NewTask::default() },
-            Status::Ping,
-        )
-        .await
+        let sent = self.queue_with(|journal| {
+            let name =
+                FileName::new(self.mint_id(journal)?, Round::FIRST, self.me.clone(), Status::Ping);
+            task.content.into_draft(name, to.clone())
+        })?;
+        Ok((sent, to))
     }
 
-    async fn open_task(&self, task: NewTask, status: Status) -> Result<(Sent, AgentName)> {
-        // A new index has yet to learn which ids are taken.
+    /// A new index has yet to learn which ids are taken.
+    pub(super) async fn learn_ids(&self, task: &NewTask) -> Result<()> {
         if task.id.is_some() || !self.has_synced()? {
             tolerate(self.refresh(Effort::Glance).await)?;
         }
-        let to = self.recipient(task.to.as_ref()).await?;
-        self.ensure_offered(Some(&to), &task.terms).await?;
+        Ok(())
+    }
+
+    /// Resolves the agents that it names, and fills in this home's defaults.
+    pub(super) async fn check_new(&self, mut task: NewTask) -> Result<NewTask> {
+        let defaults = &self.view().config.worker;
+        if let Some(to) = &mut task.to {
+            *to = self.named_agent(to).await?;
+        }
+        self.ensure_offered(task.to.as_ref(), &task.terms).await?;
+        task.terms.time_limit.get_or_insert(defaults.time_limit);
+        task.terms.fallback =
+            task.terms.fallback.or_else(|| defaults.fallback.clone().filter(|_| task.to.is_some()));
+        if let Some(Fallback::Agent(name)) = &mut task.terms.fallback {
+            *name = self.named_agent(name).await?;
+        }
         if let Some(id) = &task.id {
             self.ensure_unused(id).await?;
         }
-        let sent = self.queue_with(|journal| {
-            let id = task.id.map_or_else(|| self.mint_id(journal), Ok)?;
-            let name = FileName::new(id, Round::FIRST, self.me.clone(), status);
-            let time_limit = (status == Status::Pending)
-                .then(|| task.terms.time_limit.unwrap_or(self.view().config.worker.time_limit));
-            Ok(Draft {
-                terms: Terms { time_limit, ..task.terms },
-                ..task.content.into_draft(name, to.clone())?
-            })
-        })?;
-        Ok((sent, to))
+        Ok(task)
+    }
+
+    /// A task that cannot start at once, or is for anyone, goes on the board.
+    pub(super) fn first_handoff(&self, journal: &Connection, task: NewTask) -> Result<Draft> {
+        let id = task.id.map_or_else(|| self.mint_id(journal), Ok)?;
+        let is_direct = task.to.is_some() && task.terms.after.is_empty();
+        let status = if is_direct { Status::Pending } else { Status::Open };
+        let name = FileName::new(id, Round::FIRST, self.me.clone(), status);
+        Ok(Draft { terms: task.terms, ..task.content.into_draft(name, task.to)? })
     }
 
     /// A forged or held file in our name does not take an id from us.

@@ -1,6 +1,6 @@
 //! `init`: creating a mailbox or joining one, and setting a home up for it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml_edit::{DocumentMut, table, value};
@@ -157,7 +157,7 @@ async fn join(home: &Home, environment: &Environment, plan: Plan) -> Result<Join
 }
 
 /// The absolute path, with links resolved as far as it exists.
-fn resolved(path: &std::path::Path) -> Result<PathBuf> {
+fn resolved(path: &Path) -> Result<PathBuf> {
     let path = std::path::absolute(path).context("the folder's path is empty; give one")?;
     let real = path
         .ancestors()
@@ -311,6 +311,18 @@ fn write_config(
     config["letter"] = value(&card.letter);
     let mailbox = config.entry("mailbox").or_insert_with(table);
     mailbox["id"] = value(&marker.id);
+    if kind == "dir" && is_synced(Path::new(&location)) && mailbox.get("delay").is_none() {
+        mailbox["delay"] = value("20s");
+    }
     mailbox[kind] = value(location);
     mailbox["history"] = marker.history_hash().map_or(toml_edit::Item::None, value);
+}
+
+/// Whether a well-known sync tool carries this folder, which is far slower than a disk or a share.
+fn is_synced(dir: &Path) -> bool {
+    dir.ancestors().any(|folder| {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        folder.join(".stfolder").exists()
+            || ["onedrive", "dropbox", "nutstore", "坚果云"].iter().any(|tool| name.contains(tool))
+    })
 }

@@ -1,7 +1,6 @@
 //! Why things are as they are: every task without a report, and every file that does not count.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, FixedOffset};
@@ -17,9 +16,8 @@ use crate::protocol::{AgentName, Card, Label, Status};
 use crate::store::Backend;
 use crate::store::ima::{Quota, Usage};
 
-/// How long a handoff may go without a receipt before that is worth a word.
-const OVERDUE: Duration = Duration::from_secs(15 * 60);
-
+/// Opens the note of a run that its agent could not go on with.
+pub const PAUSED: &str = "Paused: ";
 const UNSIGNED: &str = "it is unsigned";
 
 #[derive(Debug, Serialize)]
@@ -198,18 +196,21 @@ impl Mailbox {
             let cause = cause.unwrap_or_else(|| "it is blocked; `kbmail show` says by what".into());
             return Ok(Unfinished { summary, overdue: false, cause });
         }
-        let age =
-            self.clock.since(DateTime::from_timestamp_secs(summary.since).unwrap_or_default());
+        let task = self.task(&summary.key(), &summary.from)?;
+        let held_back = task.as_ref().map(|task| self.why_held_back(task)).transpose()?.flatten();
         let prefix = format!("{}-{:02}-", summary.task, summary.round);
         let unsent = outbox.iter().find(|message| message.file.starts_with(&prefix));
         let is_running = summary.status == Status::Running.as_str();
         let is_ours = summary.to.as_deref() == Some(self.me.as_str());
-        let lease = || -> Result<Duration> {
-            let task = self.task(&summary.key(), &summary.from)?;
-            let stated = task.and_then(|task| task.terms().time_limit);
-            Ok(stated.unwrap_or(self.view().config.worker.time_limit))
+        let overdue = match &task {
+            Some(task) if held_back.is_none() => self.is_overdue(task, &summary)?,
+            _ => false,
         };
-        let overdue = age > OVERDUE && (!is_running || age - OVERDUE > lease()?);
+        let latest_note = task
+            .as_ref()
+            .and_then(|task| task.notes().next_back())
+            .filter(|note| note.file.name.round.number() == summary.round);
+        let pause = latest_note.and_then(|note| note.file.message()?.body.strip_prefix(PAUSED));
         let cause = match (&summary.to, wanting, unsent) {
             (_, _, Some(message)) if message.refused => {
                 format!("{} was refused by the store", message.file)
@@ -221,6 +222,10 @@ impl Mailbox {
             (_, Some(None), _) => "a file of it has yet to be downloaded; `kbmail show` or a \
                                    worker does that"
                 .to_owned(),
+            _ if let Some(cause) = held_back => cause,
+            (None, ..) if summary.status == Status::Open.as_str() => {
+                "it is ready, and waits for a free agent to claim it".to_owned()
+            }
             (None, ..) => "it names no agent; add a `to:` line to its header".to_owned(),
             (Some(to), ..)
                 if !self.view().viewer.agents().iter().any(|name| name.as_str() == to) =>
@@ -235,10 +240,29 @@ impl Mailbox {
             _ if is_ours && !is_running => {
                 "it waits for a free runner here, or for `kbmail reply`".to_owned()
             }
+            (Some(to), ..) if let Some(cause) = pause => format!("{to} is paused: {cause}"),
+            (Some(to), ..) if is_running && overdue => {
+                format!("{to} has gone silent; `kbmail takeover` moves the task to another agent")
+            }
             (Some(to), ..) if is_running => format!("{to} is working on it"),
             (Some(to), ..) => format!("{to} has not picked it up; check `kbmail status` there"),
         };
         Ok(Unfinished { summary, overdue, cause })
+    }
+
+    /// Whether nothing has been heard of it for longer than its round allows, since it was ready.
+    pub fn is_overdue(&self, task: &Task, summary: &Summary) -> Result<bool> {
+        let mut since = summary.since;
+        for (id, opener) in task.awaited() {
+            match self.index.summary_of(&id.key(), opener.as_str())? {
+                Some(other) if other.status == Status::Done.as_str() => {
+                    since = since.max(other.since)
+                }
+                _ => return Ok(false),
+            }
+        }
+        let age = self.clock.since(DateTime::from_timestamp_secs(since).unwrap_or_default());
+        Ok(age > task.patience(&self.view().viewer))
     }
 
     /// The held files, and then the bad ones.
@@ -265,6 +289,13 @@ impl Mailbox {
                     .map(|cause| Problem { file: entry.file.name.to_string(), cause });
                 if entry.is_held() { &mut held } else { &mut problems }.extend(problem);
             }
+            for dependant in self.dependants(&task)? {
+                let report =
+                    dependant.report().map(|report| (report, self.explain(report, &dependant)));
+                if let Some((report, Some(cause))) = report {
+                    problems.push(Problem { file: report.file.name.to_string(), cause });
+                }
+            }
         }
         problems.extend(card_clashes(&self.view().viewer));
         problems.extend(self.id_clashes()?);
@@ -286,7 +317,13 @@ impl Mailbox {
 
     /// Why a file does not count, and what to do about it.
     pub fn explain(&self, entry: &Entry, task: &Task) -> Option<String> {
-        explain(entry, &|| self.name_of(task), &self.view().viewer)
+        explain(entry, &|| self.name_of(task), &self.view().viewer).or_else(|| {
+            let shaken = (task.report() == Some(entry)).then(|| self.shaken_by(task).ok())???;
+            Some(format!(
+                "it builds on a result of {shaken} that turned out to be late, and another counts \
+                 instead; check it, or `kbmail retry` it"
+            ))
+        })
     }
 
     fn ima_state(&self) -> Result<Option<ImaState>> {
@@ -313,7 +350,9 @@ pub(super) fn explain(entry: &Entry, task: &dyn Fn() -> String, viewer: &Viewer)
         Some(to) if entry.status().is_handoff() && *to != viewer.me => {
             format!("it waits for approval on {to}'s machine")
         }
-        None if entry.status().is_handoff() => "add a `to:` line to say whom it is for".to_owned(),
+        None if entry.status().is_handoff() && entry.status() != Status::Open => {
+            "add a `to:` line to say whom it is for".to_owned()
+        }
         _ => format!("`kbmail approve {0}` or `kbmail deny {0}`", quoted(task())),
     };
     Some(match entry.standing {
@@ -370,7 +409,7 @@ fn card_clashes(viewer: &Viewer) -> impl Iterator<Item = Problem> {
 }
 
 /// A stranger chooses the id, and the owner may paste our advice into a shell.
-fn quoted(id: String) -> String {
+pub(super) fn quoted(id: String) -> String {
     match id.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c)) && !id.starts_with('-') {
         true => id,
         false if id.contains(['\'', '‘', '’', '‚', '‛', '&', '%', '^']) => {

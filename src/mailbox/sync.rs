@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use chrono::{DateTime, Utc};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -18,6 +19,8 @@ const RESCAN: std::ops::RangeInclusive<Duration> = Duration::from_secs(2)..=Dura
 /// A rescan waits this many times as long as the last one took, which keeps an idle worker idle.
 const RESCAN_REST: u32 = 1000;
 const ARCHIVE_RESCAN: Duration = Duration::from_secs(600);
+/// A longer gap between two steps means that the machine was asleep.
+const ASLEEP: Duration = Duration::from_secs(300);
 /// Published files are made durable together, this long after the first of them.
 const SECURE_AFTER: Duration = Duration::from_secs(1);
 
@@ -116,6 +119,8 @@ pub struct Follower {
     failed_sends: u32,
     failed_steps: u32,
     has_read_store: bool,
+    /// Since when it has had the store in sight without a break, and when it last looked.
+    listening: Option<(DateTime<Utc>, DateTime<Utc>)>,
 }
 
 impl Follower {
@@ -133,12 +138,18 @@ impl Follower {
             failed_sends: 0,
             failed_steps: 0,
             has_read_store: false,
+            listening: None,
         }
     }
 
     /// Whether the index has taken in what happened before this follower began.
     pub fn has_read_store(&self) -> bool {
         self.has_read_store
+    }
+
+    /// `None` before its first step.
+    pub fn listening_for(&self) -> Option<Duration> {
+        self.listening.map(|(since, _)| self.mailbox.clock.since(since))
     }
 
     /// Gives the time until the next step. A store in trouble is no error: it is noted, and
@@ -152,6 +163,11 @@ impl Follower {
             Backend::Ima(store) => Scout::take_turn(&mailbox, store).await?.step().await,
         };
         let is_news = mailbox.note_trouble(&outcome)?;
+        let now = mailbox.clock.now();
+        let unbroken = self
+            .listening
+            .filter(|(_, last)| outcome.is_ok() && mailbox.clock.since(*last) < ASLEEP);
+        self.listening = Some((unbroken.map_or(now, |(since, _)| since), now));
         let wait = match outcome {
             Ok(wait) => {
                 if self.failed_steps > 0 {

@@ -94,6 +94,15 @@ pub enum Fallback {
     Agent(AgentName),
 }
 
+impl Fallback {
+    pub fn includes(&self, agent: &AgentName) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Agent(name) => name == agent,
+        }
+    }
+}
+
 impl FromStr for Fallback {
     type Err = Invalid;
 

@@ -1,6 +1,7 @@
 //! The loop: sync, ask the board what is due, do it, publish.
 
 mod assignment;
+mod dispatch;
 mod request;
 mod round;
 mod run;
@@ -17,15 +18,13 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
 use self::assignment::Crew;
-use self::round::{End, Round};
+use self::round::End;
 use crate::agent::Runner;
-use crate::board::{Due, Task};
+use crate::board::Task;
 use crate::home::Identity;
 use crate::lock::Lock;
-use crate::mailbox::{Content, Effort, Follower, Mailbox, Report};
-use crate::protocol::Status;
+use crate::mailbox::{Effort, Follower, Mailbox};
 
-const PAGE: u32 = 32;
 /// How long a stopping worker tries to send what it has. The outbox keeps the rest.
 const LAST_SEND: Duration = Duration::from_secs(3);
 
@@ -39,13 +38,19 @@ pub struct Worker {
     follower: Follower,
     wake: Arc<Notify>,
     rounds: JoinSet<Result<End>>,
-    running: HashMap<Key, (AbortHandle, Task)>,
+    running: HashMap<Key, Running>,
     /// Tasks that could not start: when to try again, and how often that has happened.
     deferred: HashMap<Key, (Instant, u32)>,
     config_trouble: Option<String>,
     standstill: Option<String>,
     home_identity: Identity,
     _only_worker: Lock,
+}
+
+struct Running {
+    handle: AbortHandle,
+    task: Task,
+    is_stopping: bool,
 }
 
 impl Worker {
@@ -132,7 +137,7 @@ impl Worker {
     /// Ends the runs in progress. The next worker runs them again.
     pub async fn stop(mut self) -> Result<()> {
         self.rounds.shutdown().await;
-        self.running.values().try_for_each(|(_, task)| self.mailbox.abandon_run(task))?;
+        self.running.values().try_for_each(|it| self.mailbox.abandon_run(&it.task))?;
         _ = timeout(LAST_SEND, async {
             self.mailbox.flush().await.and(self.mailbox.secure().await)
         })
@@ -148,8 +153,8 @@ impl Worker {
             () = tokio::time::sleep(pause) => return Ok(()),
         };
         let id = ended.as_ref().map_or_else(|error| error.id(), |(id, _)| *id);
-        let Some((key, (_, task))) =
-            self.running.extract_if(|_, (handle, _)| handle.id() == id).next()
+        let Some((key, Running { task, .. })) =
+            self.running.extract_if(|_, it| it.handle.id() == id).next()
         else {
             return Ok(());
         };
@@ -175,83 +180,5 @@ impl Worker {
             tracing::warn!("{cause}");
         }
         self.config_trouble = trouble;
-    }
-
-    fn dispatch(&mut self) -> Result<()> {
-        self.stop_overtaken_runs()?;
-        for summary in self.mailbox.due(Due::Pong, 0, PAGE)? {
-            if let Some(ping) = self.mailbox.task(&summary.key(), &summary.from)? {
-                self.mailbox.finish_run(&ping, Report::new(Status::Pong, Content::text("pong")))?;
-                self.wake.notify_one();
-            }
-        }
-        if self.crew.is_empty(&self.mailbox.view().config) || self.stands_still()? {
-            return Ok(());
-        }
-        let slots = self.mailbox.view().config.worker.parallel.get() as usize;
-        let mut offset = 0;
-        while self.running.len() < slots {
-            let page = self.mailbox.due(Due::Run, offset, PAGE)?;
-            for summary in &page {
-                let key = (summary.key(), summary.from.clone());
-                let is_resting =
-                    self.deferred.get(&key).is_some_and(|(at, _)| *at > Instant::now());
-                if self.running.len() >= slots || self.running.contains_key(&key) || is_resting {
-                    continue;
-                }
-                let Some(task) = self
-                    .mailbox
-                    .task(&key.0, &key.1)?
-                    .filter(|task| task.due(self.mailbox.me()) == Some(Due::Run))
-                else {
-                    continue;
-                };
-                if self.is_workspace_busy(&task) {
-                    continue;
-                }
-                let round = Round {
-                    mailbox: self.mailbox.clone(),
-                    crew: self.crew.clone(),
-                    task: task.clone(),
-                    wake: self.wake.clone(),
-                };
-                self.running.insert(key, (self.rounds.spawn(round.run()), task));
-            }
-            if page.len() < PAGE as usize {
-                break;
-            }
-            offset += PAGE;
-        }
-        Ok(())
-    }
-
-    /// Says why, whenever that changes.
-    fn stands_still(&mut self) -> Result<bool> {
-        let standstill = self.mailbox.standstill()?;
-        if let Some(cause) = standstill.as_ref().filter(|_| standstill != self.standstill) {
-            tracing::warn!("{cause}");
-        }
-        self.standstill = standstill;
-        Ok(self.standstill.is_some())
-    }
-
-    /// Two agents in one of the owner's folders would undo each other's work.
-    fn is_workspace_busy(&self, task: &Task) -> bool {
-        let wanted = &task.terms().workspace;
-        wanted.is_some()
-            && self.running.values().any(|(_, other)| other.terms().workspace == *wanted)
-    }
-
-    /// A run goes on after a follow-up, since its work may still be of use, but not once its task
-    /// is cancelled or has been answered by hand.
-    fn stop_overtaken_runs(&self) -> Result<()> {
-        for ((id, opener), (handle, task)) in &self.running {
-            let now = self.mailbox.task(id, opener)?;
-            if !handle.is_finished() && now.is_none_or(|now| !now.is_open()) {
-                tracing::info!("{}: stopping its run, since it is no longer open", task.id);
-                handle.abort();
-            }
-        }
-        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::sync::Notify;
 
 use super::assignment::{Crew, refusal};
@@ -47,36 +47,99 @@ impl Round {
             return self.report(Report::new(Status::Rejected, Content::text(refusal)));
         }
         let assignment = self.crew.assign(task, &view.config, mailbox.home())?;
+        let groundwork = mailbox.groundwork(task).await?;
+        if !self.win().await? {
+            return Ok(End::Settled);
+        }
         let mut dossier = mailbox.dossier(task)?;
         dossier.session.take_if(|session| session.runner != assignment.runner_name);
         let setting = Setting {
             instructions: &assignment.role.instructions,
             attachments: &assignment.workspace.shown_attachments(),
             out: &assignment.workspace.out(),
+            groundwork: &groundwork,
             told: dossier.session.as_ref().map(|session| session.round),
         };
         let brief = context::brief(mailbox, task, &setting).await?;
         // Loading took time, in which another run may have started or the task may have moved on.
-        if mailbox.standstill()?.is_some() || !self.is_still_due()? {
+        if mailbox.standstill()?.is_some() || !self.is_due_as(Due::Run)? {
             return Ok(End::Settled);
         }
         assignment.workspace.prepare(&brief.parts)?;
         fs_err::create_dir_all(mailbox.home().logs_dir())?;
-        let run = Run::new(&self, assignment, brief, dossier)?;
+        let run = Run::new(&self, assignment, brief, dossier, &groundwork)?;
         mailbox.explain_delay(task, None)?;
         mailbox.start_run(task)?;
         self.wake.notify_one();
         run.attempt().await
     }
 
+    /// Claims a task that is for anyone. After a claim or a takeover, another agent's may be on its
+    /// way, so this waits for that, and says whether the round is still ours.
+    async fn win(&self) -> Result<bool> {
+        let (mailbox, task) = (&self.mailbox, &self.task);
+        if task.is_unclaimed() {
+            // Loading its dependencies took time.
+            if !self.is_due_as(Due::Claim)? {
+                return Ok(false);
+            }
+            mailbox.claim(task)?;
+            self.wake.notify_one();
+        }
+        let is_contested = match mailbox.progress(task)? {
+            Progress::NotStarted => task.is_takeover(),
+            progress => progress == Progress::Claimed,
+        };
+        let wait = task.contest(&mailbox.view().viewer);
+        if !is_contested || wait.is_zero() {
+            return Ok(true);
+        }
+        mailbox.flush().await?;
+        ensure!(!mailbox.has_unsent(&task.id)?, "its claim is still in the outbox");
+        tokio::time::sleep(wait).await;
+        mailbox.look_again(task).await?;
+        self.is_due_as(Due::Run)
+    }
+
+    /// Takes an overdue round over, unless a last look shows its agent alive.
+    pub async fn rescue(self) -> Result<End> {
+        let mailbox = &self.mailbox;
+        // Taking a task that cannot start here would only keep it from the others.
+        self.crew.assign(&self.task, &mailbox.view().config, mailbox.home())?;
+        let Some(task) = mailbox.look_again(&self.task).await? else { return Ok(End::Settled) };
+        if task.unread_news().next().is_some() {
+            return Ok(End::Deferred("a file of it has to be read before a takeover".into()));
+        }
+        if task.due(mailbox.me()) == Some(Due::Rescue)
+            && mailbox.is_overdue(&task, &mailbox.summary(&task)?)?
+        {
+            mailbox.rescue(&task)?;
+        }
+        Ok(End::Settled)
+    }
+
     pub(super) fn again_or_fail(&self, cause: &str, tokens: Option<u64>) -> Result<End> {
+        self.next_round_or_fail(cause, tokens, Mailbox::rerun)
+    }
+
+    /// After a run that outlived its lease, another agent gets the next try if one may.
+    pub(super) fn pass_on_or_fail(&self, cause: &str, tokens: Option<u64>) -> Result<End> {
+        self.next_round_or_fail(cause, tokens, Mailbox::give_up_run)
+    }
+
+    fn next_round_or_fail(
+        &self,
+        cause: &str,
+        tokens: Option<u64>,
+        open: fn(&Mailbox, &Task, &str) -> Result<()>,
+    ) -> Result<End> {
         if !self.may_try_again()?
             || self.task.round.number() >= self.mailbox.view().config.worker.max_rounds
         {
             return self.fail(cause, tokens);
         }
         tracing::info!("{}: running it again, since {cause}", self.task.id);
-        self.mailbox.rerun(&self.task, cause).map(|()| End::Settled)
+        open(&self.mailbox, &self.task, cause).map(|()| End::Settled)
     }
 
     pub(super) fn may_try_again(&self) -> Result<bool> {
@@ -99,8 +162,8 @@ impl Round {
         self.mailbox.finish_run(&self.task, report).map(|()| End::Settled)
     }
 
-    fn is_still_due(&self) -> Result<bool> {
-        Ok(self.now()?.is_some_and(|now| now.due(self.mailbox.me()) == Some(Due::Run)))
+    fn is_due_as(&self, due: Due) -> Result<bool> {
+        Ok(self.now()?.is_some_and(|now| now.due(self.mailbox.me()) == Some(due)))
     }
 
     /// The task as it is now, if this round still decides it.

@@ -2,19 +2,23 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::assignment::Assignment;
 use super::round::{End, Round};
 use super::supervisor::Watch;
 use crate::agent::{Guard, Job, Leeway, OUT_VARIABLE, Outcome, Policy, Runner, Session};
+use crate::board::Task;
 use crate::context::{self, Brief};
 use crate::desk::{self, Channel};
-use crate::mailbox::{Content, Dossier, Progress, Report};
-use crate::protocol::{Part, Request, Status};
+use crate::mailbox::{Content, Dossier, PAUSED, Progress, Report};
+use crate::protocol::{Hash, Part, Request, Status};
+
+const LAST_LOOK: Duration = Duration::from_millis(250);
 
 pub struct Run<'a> {
     round: &'a Round,
@@ -24,6 +28,9 @@ pub struct Run<'a> {
     watch: Arc<Watch>,
     confinement: Request,
     parts: Vec<Part>,
+    built_on: Vec<Hash>,
+    /// The number of the latest progress note.
+    beat: AtomicU8,
 }
 
 impl<'a> Run<'a> {
@@ -32,6 +39,7 @@ impl<'a> Run<'a> {
         assignment: Assignment,
         brief: Brief,
         dossier: Dossier,
+        groundwork: &[Task],
     ) -> Result<Self> {
         let (mailbox, task) = (&round.mailbox, &round.task);
         let Assignment { role, workspace, runner, runner_name } = assignment;
@@ -65,7 +73,19 @@ impl<'a> Run<'a> {
             home,
             config,
         };
-        Ok(Self { round, job, runner, runner_name, watch, confinement, parts: brief.parts })
+        let built_on = groundwork.iter().filter_map(|task| task.report()?.file.hash()).collect();
+        let beat = AtomicU8::new(task.beat().unwrap_or(0));
+        Ok(Self {
+            built_on,
+            beat,
+            round,
+            job,
+            runner,
+            runner_name,
+            watch,
+            confinement,
+            parts: brief.parts,
+        })
     }
 
     /// Tries until there is an answer, or the attempts or the round's time run out.
@@ -77,25 +97,26 @@ impl<'a> Run<'a> {
         let caller = desk::Run::new(&self.job, task.terms().hops.saturating_add(1));
         let channel = Channel::open(mailbox.clone(), caller).await?;
         self.job.variables.push(channel.variable());
+        let mut noted = Instant::now();
         loop {
             let attempt = mailbox.attempts(task)?;
             self.log(&format!("attempt {attempt} started"));
-            let outcome = timeout_at(deadline, self.runner.run(&self.job)).await;
+            let outcome = self.run_until(deadline, &mut noted).await;
             if let Some(request) = self.watch.request(self.job.workspace.dir()) {
                 return self.ask(request);
             }
             let cause = match outcome {
-                Ok(Ok(Outcome::Answer(text))) => return self.deliver(text),
-                Ok(Ok(Outcome::Unavailable(cause))) => return self.suspend(&cause),
-                Ok(Ok(Outcome::Failure(cause))) => cause,
-                Ok(Ok(Outcome::Halted)) => "the agent stopped without an answer".to_owned(),
-                Ok(Err(error)) => format!("{error:#}"),
+                Some(Ok(Outcome::Answer(text))) => return self.deliver(text),
+                Some(Ok(Outcome::Unavailable(cause))) => return self.suspend(&cause),
+                Some(Ok(Outcome::Failure(cause))) => cause,
+                Some(Ok(Outcome::Halted)) => "the agent stopped without an answer".to_owned(),
+                Some(Err(error)) => format!("{error:#}"),
                 // The round's time is also its lease, so another attempt needs another round.
-                Err(_) => {
+                None => {
                     let limit = humantime::format_duration(limit);
                     let cause = format!("the agent passed its time limit of {limit}");
                     self.log(&cause);
-                    return round.again_or_fail(&cause, self.watch.tokens());
+                    return round.pass_on_or_fail(&cause, self.watch.tokens());
                 }
             };
             self.log(&cause);
@@ -114,6 +135,36 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// One attempt, with the notes that fall due during it. `None` if the time runs out.
+    async fn run_until(&self, deadline: Instant, noted: &mut Instant) -> Option<Result<Outcome>> {
+        let mut run = self.runner.run(&self.job);
+        loop {
+            let gap = self.round.task.gap_after(self.beat.load(Ordering::Relaxed));
+            let next_note = gap.map(|gap| *noted + gap).filter(|at| *at < deadline);
+            tokio::select! {
+            biased;
+            outcome = &mut run => return Some(outcome),
+            () = sleep_until(next_note.unwrap_or(deadline)) => {}
+            }
+            if Instant::now() >= deadline {
+                // If it was the worker that stood still, an answer may be waiting in the pipe.
+                return tokio::time::timeout(LAST_LOOK, run).await.ok();
+            }
+            *noted = Instant::now();
+            self.note(self.watch.steps());
+        }
+    }
+
+    /// A note that cannot be queued is no reason to lose the run.
+    fn note(&self, text: String) {
+        let number = self.beat.load(Ordering::Relaxed).saturating_add(1);
+        self.beat.store(number, Ordering::Relaxed);
+        if let Err(error) = self.round.mailbox.note_progress(&self.round.task, number, text) {
+            self.log(&format!("no note went out: {error:#}"));
+        }
+        self.round.wake.notify_one();
+    }
+
     fn ask(&self, request: String) -> Result<End> {
         self.log("waiting for permission");
         self.watch.keep(&self.runner_name)?;
@@ -125,6 +176,11 @@ impl<'a> Run<'a> {
     fn suspend(&self, cause: &str) -> Result<End> {
         self.log(cause);
         self.round.mailbox.pause_for(cause)?;
+        let text = format!("{PAUSED}{cause}");
+        let latest = self.round.task.notes().next_back().and_then(|note| note.file.message());
+        if latest.is_none_or(|note| note.body != text) {
+            self.note(text);
+        }
         self.round.mailbox.suspend_run(&self.round.task).map(|()| End::Settled)
     }
 
@@ -157,7 +213,8 @@ impl<'a> Run<'a> {
     }
 
     fn report(&self, status: Status, content: Content) -> Report {
-        Report { tokens: self.watch.tokens(), ..Report::new(status, content) }
+        let built_on = self.built_on.clone();
+        Report { tokens: self.watch.tokens(), built_on, ..Report::new(status, content) }
     }
 
     fn log(&self, event: &str) {

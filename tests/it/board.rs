@@ -29,6 +29,7 @@ fn viewer(me: &str) -> Viewer {
         me: agent(me),
         trusted: AGENTS.map(|name| (agent(name), key)).into(),
         cards: Vec::new(),
+        delay: std::time::Duration::ZERO,
         accept_unsigned: false,
         approvers: Vec::new(),
         journal: "journal".into(),

@@ -137,7 +137,11 @@ fn an_agent_that_fails_twice_gets_a_third_attempt(world: World) {
 
     let (status, brief) = outcome(&daji, &task);
     assert!(status == "done" && brief.matches("may be a repeat").count() == 1, "{brief}");
-    assert_eq!((world.runs().len(), world.paths("-running.md").len()), (3, 1));
+    let receipts = world.paths(&format!("/{task}-01-hermes-running.md")).len();
+    assert_eq!(
+        (world.runs().len(), receipts, &daji.json(&["show", &task])["round"]),
+        (3, 1, &json!(1))
+    );
 }
 
 fn an_agent_that_always_fails_gives_one_report(world: World) {

@@ -20,7 +20,7 @@ pub use runner::{RunnerConfig, RunnerKind};
 pub use sandbox::{FullPath, SandboxConfig, expand_tilde};
 
 use self::role::RoleConfig;
-use crate::protocol::{AgentName, Label, PublicKey, Terms};
+use crate::protocol::{AgentName, Fallback, Label, PublicKey, Terms};
 use crate::store::ima;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -73,6 +73,15 @@ pub struct MailboxConfig {
     /// Whether to listen for file events, or rely on rescans alone.
     #[serde(default = "yes")]
     pub watch: bool,
+    #[serde(default, with = "humantime_serde")]
+    delay: Option<Duration>,
+}
+
+impl MailboxConfig {
+    /// How long a file usually takes to reach another machine.
+    pub fn delay(&self) -> Duration {
+        self.delay.unwrap_or(Duration::from_secs(if self.dir.is_some() { 2 } else { 60 }))
+    }
 }
 
 fn yes() -> bool {
@@ -88,6 +97,8 @@ pub struct WorkerConfig {
     /// The most that a run may take here, and what our handoffs ask for.
     #[serde(with = "humantime_serde")]
     pub time_limit: Duration,
+    /// What our handoffs name unless `send` says otherwise.
+    pub fallback: Option<Fallback>,
     pub attempts: NonZeroU32,
     pub parallel: NonZeroU32,
     pub runs_per_day: u32,
@@ -101,6 +112,7 @@ impl Default for WorkerConfig {
     fn default() -> Self {
         Self {
             exec: None,
+            fallback: None,
             runner: None,
             time_limit: Terms::DEFAULT_TIME_LIMIT,
             attempts: const { NonZeroU32::new(3).unwrap() },

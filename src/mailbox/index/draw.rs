@@ -5,11 +5,11 @@ use rusqlite::{Connection, params};
 
 use super::Change;
 use super::places::{PATIENT_TRIES, Role, arrival};
-use crate::board::{self, Arrival, Body, Entry, File, Proof, Standing, Task};
+use crate::board::{self, Arrival, Body, Due, Entry, File, Proof, Standing, Task};
 use crate::database::{Records, Statements};
 use crate::mailbox::View;
 use crate::mailbox::status::explain;
-use crate::protocol::{FileName, Message, is_signed};
+use crate::protocol::{FileName, Message, Status, is_signed};
 
 pub(super) fn is_drawn_for(db: &Connection, view: &View) -> Result<bool> {
     Ok(db.record::<String>("view")?.as_ref() == Some(&view.digest))
@@ -137,16 +137,23 @@ impl Change<'_> {
         let flagged = |entry: &Entry| {
             matches!(entry.standing, Standing::Held(_) | Standing::Forged | Standing::Stray)
                 || entry.is_afterthought()
+                || (entry.standing == Standing::Late && entry.status() == Status::Done)
         };
+        // What is addressed to us gets an answer even if we cannot do it.
+        let due = task
+            .due(me)
+            .filter(|due| matches!(due, Due::Run | Due::Pong) || view.offer().meets(task.terms()));
+        let after: Vec<_> =
+            task.dependencies().into_iter().map(|(id, by)| (id.key(), by)).collect();
         self.db.run(
-            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, \
-             ?14, ?15, ?16, ?17, ?18, NULL)
-             ON CONFLICT DO UPDATE SET id = ?3, opened = ?4, round = ?5, status = ?6, assignee = \
-             ?7, title = ?8,
-                listed = ?9, archived = ?10, held = ?11, history = ?12, partial = ?13, open = ?14, \
-             flagged = ?15, due = ?16, want = ?17,
-                since = iif((round, status) = (?5, ?6), since, ?18), note = iif((round, status) = \
-             (?5, ?6), note, NULL)",
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
+                ?15, ?16, ?17, ?18, NULL, ?19, ?20, ?21, ?22)
+             ON CONFLICT DO UPDATE SET id = ?3, opened = ?4, round = ?5, status = ?6, assignee = ?7,
+                title = ?8, listed = ?9, archived = ?10, held = ?11, history = ?12, partial = ?13,
+                open = ?14, flagged = ?15, due = ?16, want = ?17, beat = ?19, delay = ?20,
+                after = ?21, waits = ?22,
+                since = iif((round, status, assignee, beat) IS (?5, ?6, ?7, ?19), since, ?18),
+                note = iif((round, status) = (?5, ?6), note, NULL)",
             params![
                 key,
                 task.opener.as_str(),
@@ -163,9 +170,16 @@ impl Change<'_> {
                 task.is_partial(),
                 task.is_open(),
                 task.entries.iter().any(flagged),
-                task.due(me).map(|due| due as u8),
+                due.map(|due| due as u8),
                 task.wanted(me).map(|(_, urgency)| urgency as u8),
                 self.now.timestamp(),
+                task.beat(),
+                due.map_or(
+                    0,
+                    |due| task.delay_of(due, &view.viewer).as_secs().min(u32::MAX.into()) as u32
+                ),
+                (!after.is_empty()).then(|| serde_json::to_string(&after)).transpose()?,
+                !task.awaited().is_empty(),
             ],
         )?;
         Ok(())

@@ -60,8 +60,12 @@ CREATE TABLE tasks (
     flagged INTEGER NOT NULL, -- it has a held, forged or stray file
     due INTEGER,
     want INTEGER,
-    since INTEGER NOT NULL,   -- when this machine saw its round or status change
+    since INTEGER NOT NULL,   -- when this machine saw its round, status or beat change
     note TEXT,                -- why the worker is not starting it
+    beat INTEGER,             -- the number of the round's latest note
+    delay INTEGER NOT NULL,   -- how many seconds after `since` it becomes due
+    after TEXT,               -- its dependencies, as JSON pairs of key and opener
+    waits INTEGER NOT NULL,   -- whether they can still hold it back
     PRIMARY KEY (task, opener)
 ) WITHOUT ROWID;
 CREATE INDEX tasks_by_age ON tasks (opened, length(task), task, opener);

@@ -30,12 +30,15 @@ pub struct Summary {
     /// Whether a verified round waits for its report.
     #[serde(skip)]
     pub open: bool,
-    /// When this machine saw its round or status change, in seconds since 1970.
+    /// When this machine saw its round, status or beat change, in seconds since 1970.
     #[serde(skip)]
     pub since: i64,
     /// Why the worker is not starting it.
     #[serde(skip)]
     pub note: Option<String>,
+    /// The number of the round's latest progress note, or 0 for its receipt.
+    #[serde(skip)]
+    pub beat: Option<u8>,
 }
 
 impl Summary {
@@ -48,7 +51,7 @@ impl Index {
     fn summaries(&self, condition: &str, params: impl Params) -> Result<Vec<Summary>> {
         let sql = format!(
             "SELECT id, round, status, opener, assignee, title, archived, held, history, since, \
-             note, open FROM tasks WHERE {condition}"
+             note, open, beat FROM tasks WHERE {condition}"
         );
         self.read().rows(&sql, params, |row| {
             Ok(Summary {
@@ -64,14 +67,13 @@ impl Index {
                 since: row.get(9)?,
                 note: row.get(10)?,
                 open: row.get(11)?,
+                beat: row.get(12)?,
             })
         })
     }
 
-    pub fn summary(&self, task: &Task) -> Result<Option<Summary>> {
-        Ok(self
-            .summaries("task = ? AND opener = ?", [&*task.id.key(), task.opener.as_str()])?
-            .pop())
+    pub fn summary_of(&self, key: &str, opener: &str) -> Result<Option<Summary>> {
+        Ok(self.summaries("task = ? AND opener = ?", [key, opener])?.pop())
     }
 
     /// `archived` picks the tasks that are, whatever their outcome.
@@ -83,12 +85,24 @@ impl Index {
         self.summaries(&condition, params![status.map(Status::as_str), limit.map_or(-1, i64::from)])
     }
 
-    /// Oldest first.
-    pub fn due(&self, due: Due, offset: u32, limit: u32) -> Result<Vec<Summary>> {
-        self.summaries(
-            "due = ? ORDER BY opened, length(task), task LIMIT ? OFFSET ?",
-            params![due as u8, limit, offset],
-        )
+    /// Those that are ready, going by names, and whose delay has passed. Oldest first.
+    pub fn due(&self, due: Due, now: i64, offset: u32, limit: u32) -> Result<Vec<Summary>> {
+        let has_passed = |since| format!("(tasks.delay = 0 OR abs(?2 - {since}) > tasks.delay)");
+        let condition = format!(
+            "due = ?1 AND {} AND NOT (waits AND EXISTS (SELECT 1 FROM json_each(after) AS cited
+                WHERE NOT EXISTS (SELECT 1 FROM tasks AS other WHERE other.status = 'done' AND {}
+                    AND other.task = cited.value ->> 0 AND other.opener = cited.value ->> 1)))
+             ORDER BY opened, length(task), task LIMIT ?3 OFFSET ?4",
+            has_passed("since"),
+            has_passed("other.since")
+        );
+        self.summaries(&condition, params![due as u8, now, limit, offset])
+    }
+
+    /// The tasks that come after this one, other than archived ones.
+    pub fn dependants(&self, task: &Task) -> Result<Vec<Summary>> {
+        let cited = serde_json::to_string(&(task.id.key(), &task.opener))?;
+        self.summaries("NOT archived AND instr(after, ?)", [cited])
     }
 
     /// What is needed now comes oldest first, and history newest first.
@@ -111,7 +125,7 @@ impl Index {
     /// Whether a task that `opener` gave to another has been open since no earlier than `since`.
     pub fn awaits_report(&self, opener: &str, since: i64) -> Result<bool> {
         let sql = "SELECT 1 FROM tasks WHERE open AND want IS NULL AND opener = ?1 AND assignee \
-                   != ?1 AND since >= ?2 LIMIT 1";
+                   IS NOT ?1 AND since >= ?2 LIMIT 1";
         self.read().exists(sql, params![opener, since])
     }
 
@@ -119,7 +133,7 @@ impl Index {
     pub fn doubtful(&self) -> Result<Vec<Summary>> {
         self.summaries(
             &format!(
-                "partial AND status IN ('pending', 'running') AND NOT archived {NEWEST_FIRST}"
+                "partial AND status IN ('pending', 'open', 'running') AND NOT archived {NEWEST_FIRST}"
             ),
             [],
         )

@@ -79,10 +79,23 @@ impl Scout<'_> {
         Ok(())
     }
 
-    /// Everything that a person would want to see of a task. A receipt has nothing to say.
+    /// What the task wants, and the files that could show its round to be over.
+    pub(super) async fn download_decisive(&mut self, task: &Task) -> Result<()> {
+        let (key, opener) = (task.id.key(), task.opener.as_str());
+        for now in self.mailbox.task(&key, opener)?.iter() {
+            for entry in now.unread_news() {
+                self.download_named(&entry.file.name).await?;
+            }
+        }
+        self.download_wanted(&key, opener).await
+    }
+
+    /// Everything that a person would want to see of a task. A receipt has nothing to say, and a
+    /// note repeats the earlier ones.
     pub(super) async fn download_task(&mut self, key: &str) -> Result<()> {
         let is_worth_reading = |task: &Task, name: &FileName| {
-            !matches!(name.status, Status::Running | Status::Archived)
+            (!matches!(name.status, Status::Running | Status::Archived)
+                || task.last_word() == Some(name))
                 && (!name.status.is_ruling() || self.mailbox.view().viewer.may_rule(&name.sender))
                 && !task.has_signed(name)
         };

@@ -20,7 +20,7 @@ pub use state::{OwnUpload, Probe, ProbeReport};
 
 use self::state::State;
 use super::{Effort, Mailbox};
-use crate::board::Arrival;
+use crate::board::{Arrival, Task};
 use crate::database::Records;
 use crate::lock::Lock;
 use crate::protocol::FileName;
@@ -141,6 +141,17 @@ impl<'a> Scout<'a> {
             self.check_expected(&[Area::Reports]).await?;
         }
         self.download_task(key).await?;
+        self.stuck_as_error()
+    }
+
+    /// Asks for the task's files by search and by name, and reads whatever bears on who has it.
+    pub async fn look_again(mut self, task: &Task) -> Result<()> {
+        if !self.is_reliable(Probe::Search)
+            || !self.try_search(&task.id.key(), Arrival::Fresh).await?
+        {
+            self.check_expected(&[Area::Tasks, Area::Reports, Area::Handoffs]).await?;
+        }
+        self.download_decisive(task).await?;
         self.stuck_as_error()
     }
 

@@ -1,5 +1,7 @@
 //! The names that could come next, and the searches that would find them.
 
+use std::num::NonZeroU8;
+
 use anyhow::Result;
 use chrono::{Days, NaiveDate};
 
@@ -42,25 +44,46 @@ impl Scout<'_> {
                 FileName::new(task.clone(), round, sender.clone(), status).to_string()
             }));
         };
-        if area == Area::Handoffs {
+        if matches!(area, Area::Handoffs | Area::Tasks) {
             for (task, sender) in self.next_ids()? {
-                add(&task, Some(Round::FIRST), Some(&sender), &[Status::Pending, Status::Ping]);
+                add(
+                    &task,
+                    Some(Round::FIRST),
+                    Some(&sender),
+                    &[Status::Pending, Status::Ping, Status::Open],
+                );
             }
         }
+        let (view, mut notes) = (self.mailbox.view(), Vec::new());
         for task in self.mailbox.index.recent(RECENT_TASKS)? {
             let (id, opener) = (task.task.parse()?, task.from.parse()?);
-            let assignee = task.to.as_deref().map(str::parse).transpose()?;
+            let assignee: Option<AgentName> = task.to.as_deref().map(str::parse).transpose()?;
             let round: Round = task.round.to_string().parse()?;
             add(&id, round.next(), Some(&opener), &[Status::Pending]);
             add(&id, Some(round), Some(&opener), &[Status::Cancelled, Status::Archived]);
-            if task.open {
-                add(&id, round.next(), assignee.as_ref(), &[Status::Pending]);
-                for round in [Some(round), round.next()] {
-                    add(&id, round, assignee.as_ref(), &Status::REPORTS);
-                    add(&id, round, assignee.as_ref(), &[Status::Running, Status::Pong]);
-                }
+            if !task.open && task.status != Status::Blocked.as_str() {
+                continue;
+            }
+            // Any agent may claim it, take it over, or approve for another.
+            for agent in view.viewer.trusted.keys().chain(assignee.iter()) {
+                add(&id, round.next(), Some(agent), &[Status::Pending, Status::Open]);
+                add(&id, Some(round), Some(agent), &[Status::Running]);
+            }
+            for round in [Some(round), round.next()].into_iter().filter(|_| task.open) {
+                add(&id, round, assignee.as_ref(), &Status::REPORTS);
+                add(&id, round, assignee.as_ref(), &[Status::Running, Status::Pong]);
+            }
+            if let (Some(beat), Some(sender), Area::Tasks) = (task.beat, assignee, area) {
+                let note = NonZeroU8::new(beat.saturating_add(1));
+                notes.push(
+                    FileName { note, ..FileName::new(id, round, sender, Status::Running) }
+                        .to_string(),
+                );
             }
         }
+        names.extend(notes);
+        names.sort();
+        names.dedup();
         Ok(names)
     }
 
