@@ -43,8 +43,9 @@ impl Record {
         variables.retain(|name, _| !is_setting(name));
         let is_on_ima = config.mailbox.ima.is_some();
         for (name, value) in shell_variables() {
-            if is_setting(&name) || variables.contains_key(&name) || is_on_ima && is_for_ima(&name)
-            {
+            let is_our_key = is_on_ima && is_for_ima(&name)
+                || config.model.as_ref().is_some_and(|model| model.key_env == name);
+            if is_our_key || is_setting(&name) || variables.contains_key(&name) {
                 variables.insert(name, value);
             }
         }

@@ -144,6 +144,14 @@ fn secrets_are_denied_under_every_rule_and_leeway() {
     }
 }
 
+#[test]
+fn dots_in_a_command_are_not_taken_for_the_home_around_a_tasks_folder() {
+    let disk = Disk::new();
+    let judge = disk.policy("general", "home/work/t", Leeway::Sandbox, "");
+    assert_eq!(judge.shell("cd a/b && cp ../c ../../d && cd ../.."), Allow);
+    assert_eq!(judge.shell("cat ../../config.toml"), Deny);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn no_process_is_read_through_proc() {

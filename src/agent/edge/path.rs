@@ -16,7 +16,8 @@ fn follow(mut reached: PathBuf, path: &Path, links: &mut u32) -> Option<PathBuf>
         match component {
             Component::CurDir => {}
             Component::ParentDir => _ = reached.pop(),
-            Component::Prefix(_) | Component::RootDir => reached.push(component),
+            Component::Prefix(_) => reached.push(component),
+            Component::RootDir => reached = spelt_out(reached.join(component)),
             Component::Normal(name) => {
                 let next = reached.join(name);
                 reached = match next.read_link() {
@@ -25,14 +26,17 @@ fn follow(mut reached: PathBuf, path: &Path, links: &mut u32) -> Option<PathBuf>
                         *links += 1;
                         follow(reached, &target, links)?
                     }
-                    // Spells out short names such as `PROGRA~1`, and mapped drives.
-                    Err(_) if cfg!(windows) => dunce::canonicalize(&next).unwrap_or(next),
-                    Err(_) => next,
+                    Err(_) => spelt_out(next),
                 };
             }
         }
     }
     Some(reached)
+}
+
+/// Windows has second names that are no links: short ones such as `PROGRA~1`, and mapped drives.
+fn spelt_out(path: PathBuf) -> PathBuf {
+    if cfg!(windows) { dunce::canonicalize(&path).unwrap_or(path) } else { path }
 }
 
 /// Whether one resolved path is another or lies below it.

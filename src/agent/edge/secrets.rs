@@ -7,7 +7,7 @@ use crate::home::{Config, Home};
 
 /// Under the user's own folder.
 #[rustfmt::skip]
-pub const CREDENTIALS: &[&str] = &[
+const CREDENTIALS: &[&str] = &[
     // IMA, keys and password stores
     ".config/ima", ".ssh", ".gnupg", ".pki", ".password-store", ".local/share/keyrings",
     ".local/share/kwalletd", ".Xauthority", ".vault-token", ".config/op", ".config/sops",
@@ -76,7 +76,7 @@ pub fn secrets(config: &Config, home: &Home) -> Vec<Secret> {
     let homes = [Some(home.clone()), Home::locate(None).ok()].into_iter().flatten();
     let homes = homes.map(|home| (home.dir().to_owned(), "kbmail's home"));
     let mailbox = config.mailbox.dir.clone().map(|dir| (dir, "the mailbox folder"));
-    let credentials = credentials().into_iter().map(|path| (path, "the owner's credentials"));
+    let credentials = credentials(config).into_iter().map(|path| (path, "the owner's credentials"));
     let mut secrets: Vec<Secret> = Vec::new();
     for (path, kind) in homes.chain(mailbox).chain(credentials) {
         let Ok(path) = std::path::absolute(path) else { continue };
@@ -88,9 +88,12 @@ pub fn secrets(config: &Config, home: &Home) -> Vec<Secret> {
     secrets
 }
 
-fn credentials() -> Vec<PathBuf> {
+fn credentials(config: &Config) -> Vec<PathBuf> {
     let user = std::env::home_dir();
     let mut paths: Vec<_> = MOVED_BY.iter().copied().filter_map(folder_in).collect();
+    for runner in config.runners.values() {
+        paths.extend(MOVED_BY.iter().filter_map(|name| runner.env.get(*name)).map(PathBuf::from));
+    }
     paths.extend(user.iter().flat_map(|user| CREDENTIALS.iter().map(|name| user.join(name))));
     for &(usual, variable) in BASES {
         let Some(base) = folder_in(variable) else { continue };

@@ -80,7 +80,11 @@ impl Policy {
         words.sort();
         words.dedup();
         words.iter().find_map(|word| {
-            self.forbidden(&resolve(&spelling::in_full(word.as_ref(), &self.dir)?)?)
+            let place = resolve(&spelling::in_full(word.as_ref(), &self.dir)?)?;
+            // From a task's own folder `..` is kbmail's home, but it may follow a `cd`, or be code.
+            let is_idle =
+                word.starts_with("..") && (!place.exists() || is_within(&self.dir, &place));
+            self.forbidden(&place).filter(|_| !is_idle)
         })
     }
 }

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 
+use crate::home::Config;
+
 /// Any part of a name.
 const SECRET_PARTS: &[&str] =
     &["SECRET", "TOKEN", "PASSW", "PASSPHRASE", "CREDENTIAL", "COOKIE", "WEBHOOK", "PRIVATE"];
@@ -21,18 +23,23 @@ const CACHES: &[(&str, &str)] = &[
     ("CARGO_HOME", "cargo"),
 ];
 
-/// What the runner has set on `command` stays, and so does what the owner wants `kept`.
-pub fn prepare(command: &mut Command, scratch: &Path, kept: &[String]) {
-    let mut settled: Vec<OsString> = kept.iter().map(Into::into).collect();
+/// What the runner has set on `command` stays, and so does what the owner lists in `[sandbox]`.
+pub fn prepare(command: &mut Command, scratch: &Path, config: &Config) {
+    let mut settled: Vec<OsString> = config.sandbox.env.iter().map(Into::into).collect();
     settled.extend(command.get_envs().map(|(name, _)| name.to_owned()));
     for (name, value) in std::env::vars_os().filter(|(name, _)| !settled.contains(name)) {
-        if is_secret(&name.to_string_lossy(), &value.to_string_lossy()) {
+        let is_our_key = config.model.as_ref().is_some_and(|model| name == *model.key_env);
+        if is_our_key || is_secret(&name.to_string_lossy(), &value.to_string_lossy()) {
             command.env_remove(name);
         }
     }
     command.envs(["TMPDIR", "TMP", "TEMP"].map(|name| (name, scratch)));
     for (name, folder) in CACHES.iter().filter(|(name, _)| !settled.contains(&name.into())) {
         command.env(name, scratch.join(folder));
+    }
+    // Go would make its cache read-only, and the scratch folder could not be removed.
+    if !settled.contains(&"GOFLAGS".into()) {
+        command.env("GOFLAGS", std::env::var("GOFLAGS").unwrap_or_default() + " -modcacherw");
     }
     // sccache hands its work to a server outside the sandbox.
     if !settled.contains(&"RUSTC_WRAPPER".into()) {

@@ -12,7 +12,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
 use super::edge::{Edge, installation};
@@ -38,7 +38,7 @@ pub struct Sandbox {
     edge: Edge,
     agent: AgentFiles,
     scratch: PathBuf,
-    kept_variables: Vec<String>,
+    config: Config,
 }
 
 impl Sandbox {
@@ -73,8 +73,9 @@ impl Sandbox {
         let scratch = edge.own.join(SCRATCH);
         // An earlier run may have left anything under that name, such as a link.
         _ = std::fs::remove_dir_all(&scratch).or_else(|_| std::fs::remove_file(&scratch));
+        ensure!(!scratch.is_symlink(), "an earlier run left a link as {SCRATCH}; send a new task");
         std::fs::create_dir_all(&scratch).context("cannot create the run's scratch folder")?;
-        Ok(Self { edge, agent, scratch, kept_variables: config.sandbox.env.clone() })
+        Ok(Self { edge, agent, scratch, config: config.clone() })
     }
 
     /// The run's `TMPDIR`.
@@ -85,7 +86,7 @@ impl Sandbox {
     /// As [`Tree::spawn`], but confined. Inherited variables that look like secrets are left out,
     /// so the agent's own model key has to be set on `command`.
     pub fn spawn(&self, mut command: Command) -> io::Result<(Tree, Pipes)> {
-        environment::prepare(command.as_std_mut(), &self.scratch, &self.kept_variables);
+        environment::prepare(command.as_std_mut(), &self.scratch, &self.config);
         let mut agent = self.agent.clone();
         agent.readable.extend(installation(command.as_std().get_program().as_ref()));
         // Confinement binds the thread that asks for it and what that starts, and cannot be undone.
