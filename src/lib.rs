@@ -17,6 +17,7 @@ pub mod model;
 mod network;
 pub mod protocol;
 pub mod service;
+pub mod setup;
 pub mod store;
 pub mod tokens;
 pub mod worker;

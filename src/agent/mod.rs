@@ -26,10 +26,11 @@ use async_trait::async_trait;
 
 pub use action::{Action, Effect};
 pub use command::CommandRunner;
-pub use edge::{Edge, resolve};
-pub use launch::quote;
+pub use edge::{Edge, children, resolve};
+pub use launch::{Program, quote};
+pub use mail_server::MailServer;
 pub use policy::{Judgement, Leeway, Policy};
-pub use runners::runner;
+pub use runners::{habits, runner};
 pub use sandbox::{AgentFiles, Sandbox};
 pub use workspace::{ATTACHMENTS, Workspace};
 

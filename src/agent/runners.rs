@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::acp::AcpRunner;
 use super::hermes::HermesRunner;
-use super::launch::Launcher;
+use super::launch::{Habits, Launcher};
 use super::stream::{Claude, CodeBuddy, Codex, StreamRunner};
-use super::{CommandRunner, Runner};
+use super::{CommandRunner, Runner, hermes, stream};
 use crate::home::{RunnerConfig, RunnerKind};
 
 pub fn runner(config: &RunnerConfig) -> Result<Arc<dyn Runner>> {
@@ -23,4 +23,16 @@ pub fn runner(config: &RunnerConfig) -> Result<Arc<dyn Runner>> {
         RunnerKind::Claude => Arc::new(StreamRunner(launcher, Claude)),
         RunnerKind::Codex => Arc::new(StreamRunner(launcher, Codex)),
     })
+}
+
+/// Where the agents that kbmail knows by name keep things.
+pub fn habits(kind: RunnerKind) -> Option<&'static Habits> {
+    match kind {
+        RunnerKind::Hermes => Some(&hermes::HABITS),
+        RunnerKind::Codebuddy => Some(&stream::codebuddy::CODEBUDDY),
+        RunnerKind::Workbuddy => Some(&stream::codebuddy::WORKBUDDY),
+        RunnerKind::Claude => Some(&stream::claude::HABITS),
+        RunnerKind::Codex => Some(&stream::codex::HABITS),
+        _ => None,
+    }
 }

@@ -33,6 +33,8 @@ pub enum Command {
     Init(Init),
     /// Believe another agent's signature, after comparing fingerprints
     Trust(Trust),
+    /// Connect an agent on this machine, for tasks and for its chats
+    Setup(super::connecting::Setup),
     /// Hand an agent a task
     Send(Send),
     /// Run the worker: sync, and give this agent's tasks to a program

@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod connecting;
 mod deciding;
 mod demo;
 mod health;
@@ -110,6 +111,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Init(args) => setup::init(&home()?, args, screen).await,
         Command::Trust(args) => setup::trust(&*open()?, args, screen).await,
+        Command::Setup(args) => connecting::setup(&home()?, args, screen).await,
         Command::Send(args) => writing::send(&desk()?, args, screen).await,
         Command::Run(args) => run::run(open()?, args).await,
         Command::Inbox => reading::inbox(&desk()?, screen).await,

@@ -93,6 +93,8 @@ fn the_owners_commands_are_refused_inside_a_run() {
         &["run", "--once"],
         &["search", "x", "--remote"],
         &["ping", "daji"],
+        &["setup", "hermes"],
+        &["service", "status"],
         &["unpause"],
         &["doctor"],
         &["demo"],

@@ -22,6 +22,7 @@ mod samples;
 mod sandbox;
 #[cfg(unix)]
 mod service;
+mod setup;
 mod simulation;
 mod support;
 mod tokens;

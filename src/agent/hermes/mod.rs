@@ -30,7 +30,7 @@ const PLUGIN_NAME: &str = "kbmail-gate";
 const OVERRIDES_VARIABLE: &str = "HERMES_MANAGED_DIR";
 
 #[rustfmt::skip]
-const HABITS: Habits = Habits {
+pub const HABITS: Habits = Habits {
     variable: "HERMES_HOME",
     usual: if cfg!(windows) { r"AppData\Local\hermes" } else { ".hermes" },
     shared: &[

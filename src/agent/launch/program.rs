@@ -38,6 +38,12 @@ impl Program {
         })
     }
 
+    /// As a command that means the same from any folder.
+    pub fn spelt_out(&self) -> String {
+        let words = [self.path.as_path()].into_iter().chain(self.arguments.iter().map(Path::new));
+        words.map(quote).collect::<Vec<_>>().join(" ")
+    }
+
     /// The scripts among its arguments, each with the packages around it.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
         let files = self.arguments.iter().map(Path::new);

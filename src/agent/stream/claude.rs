@@ -11,7 +11,7 @@ use crate::agent::mail_server::MailServer;
 use crate::agent::{Job, Outcome, mentions, verdict};
 use crate::home::Tool;
 
-const HABITS: Habits = Habits {
+pub const HABITS: Habits = Habits {
     variable: "CLAUDE_CONFIG_DIR",
     usual: ".claude",
     shared: &[],

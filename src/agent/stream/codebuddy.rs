@@ -18,7 +18,7 @@ use crate::agent::launch::{Habits, Launcher, Lodging, Process};
 use crate::agent::{Job, Outcome, mentions, verdict};
 use crate::home::RunnerKind;
 
-const CODEBUDDY: Habits = Habits {
+pub const CODEBUDDY: Habits = Habits {
     variable: "CODEBUDDY_CONFIG_DIR",
     usual: ".codebuddy",
     shared: &["models.json", "settings.json", "CODEBUDDY.md", "rules"],
@@ -26,7 +26,7 @@ const CODEBUDDY: Habits = Habits {
     login: None,
     keys: &["CODEBUDDY_API_KEY", "CODEBUDDY_AUTH_TOKEN"],
 };
-const WORKBUDDY: Habits = Habits { usual: ".workbuddy", ..CODEBUDDY };
+pub const WORKBUDDY: Habits = Habits { usual: ".workbuddy", ..CODEBUDDY };
 /// On Linux, from the user's own folder. It holds nothing else.
 const LOGIN: &str = ".local/share/CodeBuddyExtension/Data/Public/auth";
 

@@ -15,7 +15,7 @@ use crate::agent::mail_server::MailServer;
 use crate::agent::{Job, Outcome, verdict};
 use crate::home::{Tool, write_privately};
 
-const HABITS: Habits = Habits {
+pub const HABITS: Habits = Habits {
     variable: "CODEX_HOME",
     usual: ".codex",
     shared: &["AGENTS.md", "packages"],

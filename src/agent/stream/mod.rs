@@ -1,8 +1,8 @@
 //! Runners for agents that take one prompt and report in lines of JSON.
 
-mod claude;
-mod codebuddy;
-mod codex;
+pub mod claude;
+pub mod codebuddy;
+pub mod codex;
 mod tools;
 
 use anyhow::Result;
