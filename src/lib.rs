@@ -15,6 +15,7 @@ pub mod mailbox;
 pub mod mcp;
 pub mod model;
 mod network;
+pub mod notice;
 pub mod protocol;
 pub mod service;
 pub mod setup;

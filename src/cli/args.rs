@@ -88,6 +88,8 @@ pub enum Command {
         #[arg(long, value_name = "SECONDS", value_parser = duration, default_value = "180")]
         timeout: Duration,
     },
+    /// Send a message to every chat and webhook in the config
+    Notify { text: String },
     /// Test the set-up, and say how to fix what fails
     Doctor,
     /// Serve the mailbox to an agent as MCP tools, on stdin and stdout

@@ -91,6 +91,9 @@ fn describe(state: &State) -> String {
         files(&state.held).into_iter().chain(state.advice.map(str::to_owned)).collect(),
     );
     section("Problems", files(&state.problems));
+    let notices = state.notices.iter();
+    let notices = notices.map(|it| format!("{} wait for {}: {}", it.waiting, it.channel, it.cause));
+    section("Notices", notices.collect());
     section(
         "Outbox",
         state

@@ -6,6 +6,7 @@ mod connecting;
 mod deciding;
 mod demo;
 mod health;
+mod notify;
 mod reading;
 mod run;
 mod screen;
@@ -136,6 +137,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         }
         Command::Search(args) => reading::search(&desk()?, args, screen).await,
         Command::Ping { name, timeout } => health::ping(&open()?, name, timeout, screen).await,
+        Command::Notify { text } => notify::notify(&*open()?, &text, screen).await,
         Command::Doctor => health::doctor(&home()?, screen).await,
         Command::Mcp => serve(line, cli.home).await,
         Command::Service(order) => service::service(&home()?, order, screen).await,

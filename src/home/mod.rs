@@ -61,6 +61,10 @@ impl Home {
         self.0.join("worker.lock")
     }
 
+    pub fn notice_lock(&self) -> PathBuf {
+        self.0.join("notice.lock")
+    }
+
     pub fn upload_lock(&self) -> PathBuf {
         self.0.join("upload.lock")
     }
@@ -120,8 +124,16 @@ impl Home {
                 self.0.display()
             );
         };
-        let config: Config = toml::from_str(&text)
-            .with_context(|| format!("{} needs correcting", path.display()))?;
+        // The parser's own report would quote the line, which may hold a webhook's key.
+        let config: Config = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.split('\n').count();
+            anyhow::anyhow!(
+                "{} needs correcting at line {line}: {}",
+                path.display(),
+                error.message()
+            )
+        })?;
         ensure!(
             config.mailbox.dir.is_some() != config.mailbox.ima.is_some(),
             "{} needs correcting: [mailbox] takes one of `dir` and `ima`",

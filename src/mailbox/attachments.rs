@@ -44,7 +44,7 @@ impl Mailbox {
         parts
     }
 
-    async fn attachment(&self, file: &File, attachment: &Attachment) -> Result<Vec<u8>> {
+    pub(super) async fn attachment(&self, file: &File, attachment: &Attachment) -> Result<Vec<u8>> {
         let all = file.message().map(|message| &*message.attachments).unwrap_or_default();
         if all.iter().fold(0_u64, |sum, attachment| sum.saturating_add(attachment.size))
             > ATTACHMENT_LIMIT

@@ -30,6 +30,18 @@ const SCHEMA: &str = "
         progress INTEGER NOT NULL
     ) WITHOUT ROWID;
     CREATE TABLE read_mail (hash TEXT PRIMARY KEY) WITHOUT ROWID;
+    -- An event keeps its news until that has become posts, one for each hook and notice.
+    CREATE TABLE events (id TEXT NOT NULL UNIQUE, news TEXT);
+    CREATE INDEX events_new ON events (id) WHERE news IS NOT NULL;
+    CREATE TABLE posts (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        channel TEXT NOT NULL,
+        queued INTEGER NOT NULL,
+        refusals INTEGER NOT NULL DEFAULT 0,
+        trouble TEXT,
+        text TEXT NOT NULL
+    );
+    CREATE INDEX posts_in_turn ON posts (channel, refusals);
 ";
 
 pub struct Journal {

@@ -7,10 +7,13 @@ mod attachments;
 mod dependencies;
 mod doctor;
 mod dossier;
+mod events;
 mod index;
 mod journal;
+mod listening;
 mod offer;
 mod outbox;
+mod posts;
 mod query;
 mod reading;
 mod roster;
@@ -33,8 +36,10 @@ use parking_lot::Mutex;
 pub use allowance::Usage;
 pub use doctor::{Finding, Verdict, examine};
 pub use dossier::{Dossier, KeptSession};
+pub use events::{Event, News};
 pub use index::Summary;
 pub use outbox::{Delivery, Sent};
+pub use posts::Backlog;
 pub use query::Letter;
 pub use reading::{Checked, check};
 pub use runs::{Progress, Report};
@@ -179,6 +184,7 @@ impl Mailbox {
     /// Changes the index, and redraws the tasks that the change touched.
     fn change<T>(&self, edit: impl FnOnce(&mut Change) -> Result<T>) -> Result<T> {
         let (result, redrawn) = self.index.change(self.clock.now(), |change| {
+            self.note_known_texts(change.db)?;
             let result = edit(change)?;
             let mut view = self.view();
             if change.outdates(&view)? {

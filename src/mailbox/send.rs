@@ -133,7 +133,7 @@ impl Mailbox {
         Ok(())
     }
 
-    fn mint_id(&self, journal: &Connection) -> Result<TaskId> {
+    pub(super) fn mint_id(&self, journal: &Connection) -> Result<TaskId> {
         let (view, today) = (self.view(), self.clock.local().date_naive());
         let letter = &view.config.letter;
         let counter = format!("count {today}");

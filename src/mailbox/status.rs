@@ -41,6 +41,7 @@ pub struct State {
     pub advice: Option<&'static str>,
     pub problems: Vec<Problem>,
     pub outbox: Vec<Waiting>,
+    pub notices: Vec<super::Backlog>,
     pub ima: Option<ImaState>,
 }
 
@@ -119,6 +120,7 @@ impl Mailbox {
             held,
             problems,
             outbox,
+            notices: self.backlogs()?,
             ima,
         })
     }

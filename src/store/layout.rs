@@ -8,7 +8,8 @@ use crate::protocol::Status;
 static SHARED: Dir = include_dir!("$CARGO_MANIFEST_DIR/kb-layout/shared");
 
 /// The spelling of the mailbox's top folder.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum Language {
     #[default]
     En,

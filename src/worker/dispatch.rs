@@ -19,6 +19,7 @@ const CATCH_UP: Duration = Duration::from_secs(120);
 
 impl Worker {
     pub(super) fn dispatch(&mut self) -> Result<()> {
+        self.herald.poke();
         self.stop_overtaken_runs()?;
         for summary in self.mailbox.due(Due::Pong, 0, PAGE)? {
             if let Some(ping) = self.mailbox.task(&summary.key(), &summary.from)? {

@@ -24,6 +24,7 @@ use crate::board::Task;
 use crate::home::Identity;
 use crate::lock::Lock;
 use crate::mailbox::{Effort, Follower, Mailbox};
+use crate::notice::Herald;
 
 /// How long a stopping worker tries to send what it has. The outbox keeps the rest.
 const LAST_SEND: Duration = Duration::from_secs(3);
@@ -36,6 +37,7 @@ pub struct Worker {
     /// With nobody in it, the worker only syncs and answers pings.
     crew: Crew,
     follower: Follower,
+    herald: Herald,
     wake: Arc<Notify>,
     rounds: JoinSet<Result<End>>,
     running: HashMap<Key, Running>,
@@ -68,6 +70,7 @@ impl Worker {
         let wake = Arc::new(Notify::new());
         Ok(Self {
             follower: Follower::new(mailbox.clone(), wake.clone()),
+            herald: Herald::start(mailbox.clone()),
             home_identity: home.identity(),
             mailbox,
             crew: Crew { chosen: runner },
@@ -123,7 +126,10 @@ impl Worker {
         loop {
             self.dispatch()?;
             if self.running.is_empty() {
-                self.mailbox.flush().await?;
+                let sent = self.mailbox.flush().await;
+                self.herald.finish().await;
+                // The herald may have queued something for the spokesperson.
+                sent.and(self.mailbox.flush().await)?;
                 return self.mailbox.secure().await;
             }
             let pause = self.follower.step().await?;

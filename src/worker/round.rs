@@ -61,6 +61,9 @@ impl Round {
             told: dossier.session.as_ref().map(|session| session.round),
         };
         let brief = context::brief(mailbox, task, &setting).await?;
+        if let Some(veto) = crate::notice::veto(mailbox, task).await? {
+            return self.report(Report::new(Status::Rejected, Content::text(veto)));
+        }
         // Loading took time, in which another run may have started or the task may have moved on.
         if mailbox.standstill()?.is_some() || !self.is_due_as(Due::Run)? {
             return Ok(End::Settled);

@@ -14,6 +14,7 @@ mod ima_day;
 mod ima_faults;
 mod mcp;
 mod model;
+mod notices;
 mod policy;
 mod recovery;
 mod runners;

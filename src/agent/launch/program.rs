@@ -54,13 +54,20 @@ impl Program {
     }
 
     pub fn command(&self, job: &Job) -> Command {
+        let mut command = self.bare_command();
+        command.current_dir(job.workspace.dir()).envs(job.variables.clone());
+        command
+    }
+
+    /// The command outside any job.
+    pub fn bare_command(&self) -> Command {
         let mut command = Command::new(&self.path);
-        command.args(&self.arguments).current_dir(job.workspace.dir());
+        command.args(&self.arguments);
         for variable in CREDENTIAL_VARIABLES.as_flattened() {
             command.env_remove(variable);
         }
         command.env_remove("KBMAIL_HOME");
-        command.env("PYTHONUTF8", "1").envs(&self.variables).envs(job.variables.clone());
+        command.env("PYTHONUTF8", "1").envs(&self.variables);
         command
     }
 }

@@ -1,6 +1,7 @@
 //! `config.toml`: who this agent is, where its mailbox is, and whom it trusts.
 
 mod model;
+mod notice;
 mod policy;
 mod role;
 mod runner;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use model::ModelConfig;
+pub use notice::{EventKind, HookConfig, NoticeConfig, Secret, Service};
 pub use policy::{Access, PolicyConfig, Rule, plain_words};
 pub use role::{Role, Tier, Tool};
 pub use runner::{RunnerConfig, RunnerKind};
@@ -33,6 +35,8 @@ pub struct Config {
     /// The agents on whose machines a person may approve for this one.
     #[serde(default)]
     pub approvers: Vec<AgentName>,
+    /// The one agent that announces results to the group.
+    pub spokesperson: Option<AgentName>,
     pub mailbox: MailboxConfig,
     #[serde(default)]
     pub trust: BTreeMap<AgentName, PublicKey>,
@@ -51,6 +55,10 @@ pub struct Config {
     #[serde(default)]
     pub ima: ima::Settings,
     pub model: Option<ModelConfig>,
+    #[serde(default)]
+    pub hooks: Vec<HookConfig>,
+    #[serde(default)]
+    pub notices: Vec<NoticeConfig>,
 }
 
 impl Config {

@@ -92,6 +92,9 @@ impl Change<'_> {
                 self.db.run("DELETE FROM tasks WHERE task = ? AND opener = ?", [key, &opener])?;
             }
         }
+        if view.config.has_listeners() {
+            self.db.run("INSERT OR REPLACE INTO changed (task) VALUES (?)", [key])?;
+        }
         let mut mail = Vec::new();
         for task in &tasks {
             self.store(key, task, view)?;

@@ -75,3 +75,6 @@ CREATE INDEX tasks_wanting ON tasks (want, opened) WHERE want IS NOT NULL;
 -- The files addressed to us. The journal knows for sure which were read.
 CREATE TABLE mail (task TEXT NOT NULL, hash TEXT NOT NULL, seen INTEGER NOT NULL DEFAULT 0, UNIQUE (task, hash));
 CREATE INDEX mail_unseen ON mail (seen) WHERE NOT seen;
+
+-- The task ids that hooks and notices have yet to look at.
+CREATE TABLE changed (seq INTEGER PRIMARY KEY AUTOINCREMENT, task TEXT NOT NULL UNIQUE);

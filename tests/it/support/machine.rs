@@ -188,6 +188,13 @@ impl Machine {
         .unwrap();
     }
 
+    /// Adds tables to the end of its config.
+    pub fn add_config(&self, tables: &str) {
+        let path = self.home.join("config.toml");
+        let config = fs::read_to_string(&path).unwrap() + "\n" + tables;
+        kbmail::home::write_privately(&path, config.as_bytes()).unwrap();
+    }
+
     /// Removes whatever in the home has a name for which `doomed` holds.
     pub fn lose(&self, doomed: impl Fn(&str) -> bool) {
         for entry in fs::read_dir(&self.home)

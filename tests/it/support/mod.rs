@@ -1,5 +1,6 @@
 //! What the tests stand on.
 
+pub mod bots;
 mod chat;
 pub mod ima;
 pub mod listener;
