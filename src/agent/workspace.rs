@@ -3,13 +3,16 @@
 use std::io::{Cursor, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
 
 use crate::mailbox::INPUT_LIMIT;
-use crate::protocol::{FULL_TEXT, Part, Round};
+use crate::protocol::{Attachment, FULL_TEXT, Part, Round};
 
 /// The folder that holds the attached files.
 pub const ATTACHMENTS: &str = "attachments";
+const OUT: &str = "out";
 /// More files than this go back as one zip, since a header has room for only so many names.
 const LOOSE_FILES: usize = 5;
 const MAX_FILES: usize = 10_000;
@@ -50,38 +53,57 @@ impl Workspace {
     }
 
     pub fn out(&self) -> PathBuf {
-        self.own.join("out")
+        self.own.join(OUT)
     }
 
-    /// Readies it for an attempt: the attachments as they were sent, and nothing yet to return.
+    /// Readies it for new work: the attachments as they were sent, and nothing yet to return.
     pub fn prepare(&self, parts: &[Part]) -> Result<()> {
-        let attachments = self.attachments();
-        for dir in [&attachments, &self.out()] {
-            if dir.symlink_metadata().is_ok() {
-                fs_err::remove_dir_all(dir)?;
-            }
+        let dir = self.open()?;
+        for name in [ATTACHMENTS, OUT] {
+            remove(&dir, name)?;
         }
-        fs_err::create_dir_all(self.out())?;
-        for part in parts {
-            fs_err::create_dir_all(&attachments)?;
-            fs_err::write(attachments.join(part.attachment.name()), &part.bytes)?;
+        self.top_up(parts, &[])
+    }
+
+    /// Readies it for work that was only blocked. What the agent has made or changed stays, unless a
+    /// `new` attachment has its name.
+    pub fn top_up(&self, parts: &[Part], new: &[Attachment]) -> Result<()> {
+        let dir = self.open()?;
+        dir.create_dir_all(OUT)
+            .with_context(|| format!("cannot create {}", self.out().display()))?;
+        for Part { attachment, bytes } in parts {
+            let path = Path::new(ATTACHMENTS).join(attachment.name());
+            if new.contains(attachment) || !dir.exists(&path) {
+                let written =
+                    dir.create_dir_all(ATTACHMENTS).and_then(|()| dir.write(&path, bytes));
+                written
+                    .with_context(|| format!("cannot write {}", self.own.join(path).display()))?;
+            }
         }
         Ok(())
     }
 
+    /// Through this handle, no link that the agent has left can lead out of the folder.
+    fn open(&self) -> Result<Dir> {
+        fs_err::create_dir_all(&self.own)?;
+        Dir::open_ambient_dir(&self.own, ambient_authority())
+            .with_context(|| format!("cannot open {}", self.own.display()))
+    }
+
     /// Keeps files that could not be sent, and gives the name of their folder.
     pub fn set_aside(&self, round: Round) -> Result<String> {
-        let name = format!("unsent-{round}");
-        _ = std::fs::remove_dir_all(self.own.join(&name));
-        fs_err::rename(self.out(), self.own.join(&name))?;
+        let (dir, name) = (self.open()?, format!("unsent-{round}"));
+        remove(&dir, &name)?;
+        dir.rename(OUT, &dir, &name)
+            .with_context(|| format!("cannot move {}", self.out().display()))?;
         Ok(name)
     }
 
     /// The files that the agent left in `out`.
     pub fn returned(&self) -> Result<Vec<Part>> {
-        let mut files = Vec::new();
-        if self.out().symlink_metadata().is_ok() {
-            collect(&self.out(), "out", &mut files, &mut 0)?;
+        let (dir, mut files) = (self.open()?, Vec::new());
+        if dir.symlink_metadata(OUT).is_ok() {
+            collect(&dir, Path::new(OUT), OUT, &mut files, &mut 0)?;
         }
         files.sort();
         let mut names: Vec<_> = files
@@ -104,22 +126,33 @@ impl Workspace {
     }
 }
 
+fn remove(dir: &Dir, name: &str) -> Result<()> {
+    let removed = match dir.symlink_metadata(name) {
+        Ok(found) if found.is_file() => dir.remove_file(name),
+        Ok(_) => dir.remove_dir_all(name),
+        Err(_) => Ok(()),
+    };
+    removed.with_context(|| format!("cannot empty `{name}` in the task's folder"))
+}
+
 fn collect(
+    dir: &Dir,
     path: &Path,
     name: &str,
     files: &mut Vec<(String, Vec<u8>)>,
     size: &mut u64,
 ) -> Result<()> {
-    let metadata = fs_err::symlink_metadata(path)?;
+    let metadata = dir.symlink_metadata(path)?;
     if metadata.is_dir() {
         ensure!(
             name.matches('/').count() < MAX_DEPTH,
             "its folders are nested more than {MAX_DEPTH} deep"
         );
-        return fs_err::read_dir(path)?.try_for_each(|child| {
+        return dir.read_dir(path)?.try_for_each(|child| {
             let child = child?;
             collect(
-                &child.path(),
+                dir,
+                &path.join(child.file_name()),
                 &format!("{name}/{}", child.file_name().to_string_lossy()),
                 files,
                 size,
@@ -132,6 +165,9 @@ fn collect(
         *size <= INPUT_LIMIT && files.len() < MAX_FILES,
         "they are more than 64 MiB or 10,000 files"
     );
-    files.push((name.strip_prefix("out/").unwrap_or(name).to_owned(), fs_err::read(path)?));
+    files.push((
+        name.strip_prefix("out/").unwrap_or(name).to_owned(),
+        dir.read(path).with_context(|| format!("cannot read {name}"))?,
+    ));
     Ok(())
 }

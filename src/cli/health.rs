@@ -58,7 +58,8 @@ fn describe(state: &State) -> String {
         ),
         (true, None) => format!("{} ({}): not heard from yet", peer.name, peer.fingerprint),
     });
-    section("Agents", peers.collect());
+    let offers = state.agents.iter().map(|peer| format!("  offers {}", peer.offer));
+    section("Agents", peers.zip(offers).flat_map(<[_; 2]>::from).collect());
 
     let mut unfinished: Vec<_> = state.unfinished.iter().collect();
     unfinished.sort_by_key(|task| !task.overdue);

@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::Mailbox;
 use crate::board::Task;
 use crate::database::{Commit, Records};
+use crate::home::SandboxConfig;
 use crate::protocol::{Grant, Hash, Request, Status};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Dossier {
     pub session: Option<KeptSession>,
-    /// The round whose report is a request, and the fingerprint of the action in it.
-    asked: Option<(u16, String)>,
+    /// The round whose report is a request, and the action in it.
+    asked: Option<(u16, Asked)>,
     /// Each with the round that granted it.
     permits: Vec<(u16, Permit)>,
 }
@@ -28,16 +29,33 @@ pub struct KeptSession {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Asked {
+    fingerprint: String,
+    /// What a sandbox has to let through for it.
+    openings: SandboxConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Permit {
-    /// For the action with this fingerprint.
-    Once(String),
+    Once(Asked),
+    /// The opposite, so that nobody is asked the same again.
+    Never(Asked),
     FreeInSandbox,
     Free,
 }
 
 impl Dossier {
-    pub fn ask(&mut self, task: &Task, action: Hash) {
-        self.asked = Some((task.decided_round().number(), action.to_string()));
+    pub fn ask(&mut self, task: &Task, action: Hash, openings: SandboxConfig) {
+        let asked = Asked { fingerprint: action.to_string(), openings };
+        self.asked = Some((task.decided_round().number(), asked));
+    }
+
+    /// What the granted actions need of a sandbox.
+    pub fn openings(&self) -> impl Iterator<Item = &SandboxConfig> {
+        self.permits.iter().filter_map(|(_, permit)| match permit {
+            Permit::Once(asked) => Some(&asked.openings),
+            _ => None,
+        })
     }
 
     /// Whether a person has allowed free work to a run that is confined like this.
@@ -45,14 +63,24 @@ impl Dossier {
         self.permits.iter().any(|(_, permit)| match permit {
             Permit::Free => true,
             Permit::FreeInSandbox => confinement == Request::Sandboxed,
-            Permit::Once(_) => false,
+            Permit::Once(_) | Permit::Never(_) => false,
         })
+    }
+
+    pub fn is_denied(&self, action: Hash) -> bool {
+        let action = action.to_string();
+        self.permits
+            .iter()
+            .any(|(_, it)| matches!(it, Permit::Never(asked) if asked.fingerprint == action))
     }
 
     /// Takes the permit for this action out, if there is one.
     pub fn spend(&mut self, action: Hash) -> bool {
-        let wanted = Permit::Once(action.to_string());
-        let found = self.permits.iter().position(|(_, permit)| *permit == wanted);
+        let action = action.to_string();
+        let found = self
+            .permits
+            .iter()
+            .position(|(_, it)| matches!(it, Permit::Once(asked) if asked.fingerprint == action));
         found.map(|at| self.permits.remove(at)).is_some()
     }
 
@@ -88,7 +116,7 @@ impl Mailbox {
             let permits = match answer.grant() {
                 Some(Grant::Once) => vec![Permit::Once(action)],
                 Some(Grant::Task) => vec![Permit::Once(action), free],
-                _ => Vec::new(),
+                _ => vec![Permit::Never(action)],
             };
             let round = answer.file.name.round.number();
             dossier.permits.extend(permits.into_iter().map(|permit| (round, permit)));

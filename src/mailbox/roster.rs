@@ -19,7 +19,7 @@ impl Mailbox {
     }
 
     /// Whom a task is for that names nobody: the one other agent that could do it, or this one if
-    /// there is none. Where there are several, it is for anyone.
+    /// it is alone. Where there are several, it is for anyone.
     pub(super) async fn default_agent(&self, terms: &Terms) -> Result<Option<AgentName>> {
         let able = || -> Vec<AgentName> {
             let viewer = &self.view().viewer;
@@ -33,6 +33,9 @@ impl Mailbox {
         if able().is_empty() && matches!(self.store.backend(), Backend::Folder(_)) {
             tolerate(self.look_for_cards(|| !able().is_empty()).await)?;
         }
+        if self.view().viewer.agents().len() > 1 {
+            self.ensure_offered_by(|name| *name != self.me, terms).await?;
+        }
         Ok(match &able()[..] {
             [] => Some(self.me.clone()),
             [only] => Some(only.clone()),
@@ -42,13 +45,20 @@ impl Mailbox {
 
     /// Fails unless the recipient or, without one, some agent has the role and the workspace.
     pub(super) async fn ensure_offered(&self, to: Option<&AgentName>, terms: &Terms) -> Result<()> {
+        self.ensure_offered_by(|name| to.is_none_or(|to| to == name), terms).await
+    }
+
+    async fn ensure_offered_by(
+        &self,
+        is_meant: impl Fn(&AgentName) -> bool,
+        terms: &Terms,
+    ) -> Result<()> {
         if terms.role.is_none() && terms.workspace.is_none() {
             return Ok(());
         }
         let offers = || -> Vec<(AgentName, Offer)> {
             let view = self.view();
-            let agents =
-                view.viewer.agents().into_iter().filter(|&name| to.is_none_or(|to| to == name));
+            let agents = view.viewer.agents().into_iter().filter(|name| is_meant(name));
             let offer = |name| {
                 if name == &self.me { Some(view.offer()) } else { view.viewer.offer_of(name) }
             };

@@ -54,7 +54,6 @@ impl Mailbox {
     pub async fn send(&self, mut task: NewTask) -> Result<(Sent, Option<AgentName>)> {
         self.learn_ids(&task).await?;
         if task.to.is_none() {
-            self.ensure_offered(None, &task.terms).await?;
             task.to = self.default_agent(&task.terms).await?;
         }
         task.terms.after = self.check_after(&task.terms.after, task.id.as_ref()).await?;

@@ -12,7 +12,7 @@ use super::scout::{ProbeReport, Scout};
 use super::{Mailbox, Summary};
 use crate::board::{Entry, Hold, Standing, Task, Urgency, Viewer};
 use crate::database::Statements;
-use crate::protocol::{AgentName, Card, Label, Status};
+use crate::protocol::{AgentName, Card, Offer, Status};
 use crate::store::Backend;
 use crate::store::ima::{Quota, Usage};
 
@@ -51,8 +51,8 @@ pub struct Peer {
     pub aliases: Vec<AgentName>,
     pub fingerprint: String,
     pub trusted: bool,
-    pub roles: Vec<Label>,
-    pub workspaces: Vec<Label>,
+    #[serde(flatten)]
+    pub offer: Offer,
     pub last_heard: Option<DateTime<FixedOffset>>,
 }
 
@@ -138,8 +138,7 @@ impl Mailbox {
                     aliases: card.aliases.clone(),
                     fingerprint: card.key.fingerprint(),
                     trusted: viewer.trusts(card),
-                    roles: card.offer.roles.clone(),
-                    workspaces: card.offer.workspaces.clone(),
+                    offer: card.offer.clone(),
                     last_heard: heard
                         .and_then(DateTime::from_timestamp_secs)
                         .map(|time| self.clock.localise(time)),

@@ -19,12 +19,13 @@ pub struct Card {
 }
 
 /// What the others need to know of an agent's settings. Its own config still decides.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Offer {
     pub roles: Vec<Label>,
     pub workspaces: Vec<Label>,
     pub approvers: Vec<AgentName>,
     /// The journal that an approver's consent to a held handoff has to name.
+    #[serde(skip)]
     pub journal: Option<String>,
 }
 

@@ -7,10 +7,11 @@ use tokio::sync::Notify;
 
 use super::assignment::{Crew, refusal};
 use super::run::Run;
+use crate::agent::Workspace;
 use crate::board::{Due, Task};
 use crate::context::{self, Setting};
 use crate::mailbox::{Content, Mailbox, Progress, Report};
-use crate::protocol::Status;
+use crate::protocol::{Part, Status};
 
 pub struct Round {
     pub mailbox: Arc<Mailbox>,
@@ -68,7 +69,7 @@ impl Round {
         if mailbox.standstill()?.is_some() || !self.is_due_as(Due::Run)? {
             return Ok(End::Settled);
         }
-        assignment.workspace.prepare(&brief.parts)?;
+        self.prepare(&assignment.workspace, &brief.parts)?;
         fs_err::create_dir_all(mailbox.home().logs_dir())?;
         let run = Run::new(&self, assignment, brief, dossier, &groundwork)?;
         mailbox.explain_delay(task, None)?;
@@ -102,6 +103,19 @@ impl Round {
         tokio::time::sleep(wait).await;
         mailbox.look_again(task).await?;
         self.is_due_as(Due::Run)
+    }
+
+    /// Work that stopped for a question or a permission goes on from where it was.
+    pub(super) fn prepare(&self, workspace: &Workspace, parts: &[Part]) -> Result<()> {
+        let task = &self.task;
+        let last_report = task.entries.iter().rfind(|it| it.counts() && it.status().is_report());
+        match last_report.is_some_and(|report| report.status() == Status::Blocked) {
+            true => {
+                let new = task.handoff().and_then(|handoff| handoff.file.message());
+                workspace.top_up(parts, new.map(|message| message.files()).unwrap_or_default())
+            }
+            false => workspace.prepare(parts),
+        }
     }
 
     /// Takes an overdue round over, unless a last look shows its agent alive.

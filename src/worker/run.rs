@@ -43,7 +43,7 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         let (mailbox, task) = (&round.mailbox, &round.task);
         let Assignment { role, workspace, runner, runner_name } = assignment;
-        let (home, config, guard) =
+        let (home, mut config, guard) =
             (mailbox.home().clone(), mailbox.view().config.clone(), runner.guard());
         let confinement =
             if guard == Guard::Sandbox { Request::Sandboxed } else { Request::Unconfined };
@@ -54,6 +54,8 @@ impl<'a> Run<'a> {
         };
         let policy =
             (guard != Guard::None).then(|| Policy::new(&config, &home, &role, &workspace, leeway));
+        // After the policy is made, which would otherwise take these for allowed.
+        dossier.openings().for_each(|openings| config.sandbox.widen(openings.clone()));
         let session = dossier.session.as_ref().map(|kept| kept.id.clone());
         let watch =
             Arc::new(Watch::new(mailbox.clone(), task.clone(), policy.transpose()?, dossier));
@@ -128,7 +130,7 @@ impl<'a> Run<'a> {
             }
             tokio::time::sleep(Duration::from_millis(250 << (2 * attempt).min(8)).min(limit / 10))
                 .await;
-            self.job.workspace.prepare(&self.parts)?;
+            round.prepare(&self.job.workspace, &self.parts)?;
             context::mark_as_repeat(&mut self.job.brief);
             self.job.session.iter_mut().for_each(|it| context::mark_as_repeat(&mut it.news));
             mailbox.retry_run(task)?;

@@ -60,7 +60,8 @@ impl Watch {
         let id = seen.session.clone().or(dossier.session.map(|kept| kept.id));
         dossier.session = id.map(|id| KeptSession { id, runner: runner.to_owned(), round });
         if let Some(action) = &seen.halted_at {
-            dossier.ask(&self.task, action.fingerprint());
+            let openings = self.policy.as_ref().map(|policy| policy.openings(action));
+            dossier.ask(&self.task, action.fingerprint(), openings.unwrap_or_default());
         }
         match dossier == seen.dossier {
             true => Ok(()),
@@ -79,6 +80,9 @@ impl Watch {
         }
         if let Judgement::Deny(cause) = judgement {
             return Decision::Deny(cause);
+        }
+        if seen.dossier.is_denied(action.fingerprint()) {
+            return Decision::Deny("a person has denied this".into());
         }
         // Spent even where the action needed no permit, so that it cannot serve a second time.
         let is_permitted = seen.dossier.spend(action.fingerprint());

@@ -57,6 +57,10 @@ fn main() -> io::Result<()> {
                 drop(child.spawn()?);
                 repeat_until(|| fs::metadata(&path).is_ok_and(|file| file.len() > 0));
             }
+            // Runs a program with two arguments, and goes on.
+            "call" => {
+                assert!(Command::new(argument()).args([argument(), argument()]).status()?.success())
+            }
             // Runs the rest of the arguments as a command.
             "run" => {
                 let status = Command::new(argument()).args(steps.by_ref()).status()?;

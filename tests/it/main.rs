@@ -1,6 +1,7 @@
 //! The integration tests, linked as one binary.
 
 mod adoption;
+mod approvals;
 mod bad_files;
 mod board;
 mod by_hand;
@@ -12,11 +13,13 @@ mod handoff;
 mod ima_commands;
 mod ima_day;
 mod ima_faults;
+mod leases;
 mod mcp;
 mod model;
 mod notices;
 mod policy;
 mod recovery;
+mod roles;
 mod runners;
 mod samples;
 #[cfg(target_os = "linux")]

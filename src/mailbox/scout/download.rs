@@ -83,8 +83,10 @@ impl Scout<'_> {
     pub(super) async fn download_decisive(&mut self, task: &Task) -> Result<()> {
         let (key, opener) = (task.id.key(), task.opener.as_str());
         for now in self.mailbox.task(&key, opener)?.iter() {
-            for entry in now.unread_news() {
-                self.download_named(&entry.file.name).await?;
+            // The agent that carries on is told what the last one had done.
+            let note = now.last_word().filter(|_| now.is_open());
+            for name in now.unread_news().map(|entry| &entry.file.name).chain(note) {
+                self.download_named(name).await?;
             }
         }
         self.download_wanted(&key, opener).await
