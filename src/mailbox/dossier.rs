@@ -8,10 +8,12 @@ use super::Mailbox;
 use crate::board::Task;
 use crate::database::{Commit, Records};
 use crate::home::SandboxConfig;
-use crate::protocol::{Grant, Hash, Request, Status};
+use crate::protocol::{Grant, Hash, Label, Request, Status};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Dossier {
+    /// The role and workspace. All else holds only for as long as these stay the same.
+    scope: String,
     pub session: Option<KeptSession>,
     /// The round whose report is a request, and the action in it.
     asked: Option<(u16, Asked)>,
@@ -100,8 +102,12 @@ impl Dossier {
 impl Mailbox {
     /// With the grant that opened the current work taken in, if an approver signed it.
     pub fn dossier(&self, task: &Task) -> Result<Dossier> {
-        let mut dossier: Dossier =
-            self.journal.database.read().record(&key(task))?.unwrap_or_default();
+        let workspace = task.terms().workspace.as_ref().map(Label::as_str).unwrap_or_default();
+        let scope = format!("{} {workspace}", task.terms().role_name());
+        let kept: Option<Dossier> = self.journal.database.read().record(&key(task))?;
+        let mut dossier = kept
+            .filter(|kept| kept.scope == scope)
+            .unwrap_or(Dossier { scope, ..Dossier::default() });
         if let Some((answer, request)) = task.answered_request()
             && answer.file.is_signed()
             && self.view().viewer.may_rule(&answer.file.name.sender)

@@ -171,25 +171,46 @@ fn only_a_named_approvers_signed_grant_counts() {
     hermes.talks(&[Write("a.txt", "a")]);
     hermes.configure("accept_unsigned", "true");
     let task = daji.send(&["--workspace", "app", "Go."]);
-    let request = |round: u16| Hash::of(world.text(&format!("{round:02}-hermes-blocked.md")));
+
     assert_eq!(turn(&daji, &hermes, &task).0, "blocked");
 
     let name = format!("{task}-02-daji-pending.md");
-    let header = format!("to: hermes\nworkspace: app\ngrant: task\nre: {}\n", request(1));
+    let request = Hash::of(world.text("01-hermes-blocked.md"));
+    let header = format!("to: hermes\nworkspace: app\ngrant: task\nre: {request}\n");
     world.put(&format!("shared/handoffs/{name}"), by_hand(&name, &header, "Approved."));
     assert_eq!(turn(&daji, &hermes, &task).0, "blocked");
 
     hermes.configure("approvers", "[]");
+    put_grant_for_app(&world, &daji, &task, 3);
+    assert_eq!(turn(&daji, &hermes, &task).0, "blocked");
+    assert_eq!((world.paths("-hermes-blocked.md").len(), app.join("a.txt").exists()), (3, false));
+}
+
+#[test]
+fn a_grant_does_not_follow_a_task_to_another_workspace() {
+    let world = World::folder();
+    let (daji, hermes, app) = team(&world);
+    hermes.talks(&[Write("a.txt", "a")]);
+    let task = daji.send(&["Go."]);
+    turn(&daji, &hermes, &task);
+    put_grant_for_app(&world, &daji, &task, 2);
+    assert_eq!(
+        (turn(&daji, &hermes, &task).0, app.join("a.txt").exists()),
+        ("blocked".into(), false)
+    );
+}
+
+/// Signed, and written without the checks of `kbmail approve`.
+fn put_grant_for_app(world: &World, daji: &Machine, task: &str, round: u16) {
     let home = Home::locate(Some(&daji.home)).unwrap();
-    let name = format!("{task}-03-daji-pending.md");
+    let name = format!("{task}-{round:02}-daji-pending.md");
     let mut draft = Draft::new(name.parse().unwrap(), "hermes".parse().ok(), "Approved.");
-    (draft.grant, draft.re) = (Some(Grant::Task), Some(request(2)));
+    let request = Hash::of(world.text(&format!("{:02}-hermes-blocked.md", round - 1)));
+    (draft.grant, draft.re) = (Some(Grant::Task), Some(request));
     draft.terms.workspace = "app".parse().ok();
     let id = home.config().unwrap().mailbox.id;
     let sealed = draft.seal(&home.key().unwrap(), &id, "2026-06-30".parse().unwrap()).unwrap();
     world.put(&format!("shared/handoffs/{name}"), sealed.text);
-    assert_eq!(turn(&daji, &hermes, &task).0, "blocked");
-    assert_eq!((world.paths("-hermes-blocked.md").len(), app.join("a.txt").exists()), (3, false));
 }
 
 #[test]
