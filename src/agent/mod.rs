@@ -33,7 +33,7 @@ pub use launch::{Program, quote};
 pub use mail_server::MailServer;
 pub use policy::{Judgement, Leeway, Policy};
 pub use runners::{habits, runner};
-pub use sandbox::{AgentFiles, Sandbox};
+pub use sandbox::{AgentFiles, Network, Sandbox};
 pub use workspace::{ATTACHMENTS, Workspace};
 
 use crate::home::{Config, Home, Role};

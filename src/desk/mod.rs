@@ -7,7 +7,6 @@ mod clerk;
 mod files;
 mod overview;
 mod reading;
-mod signature;
 mod tools;
 mod view;
 mod writing;
@@ -23,13 +22,13 @@ pub use clerk::{Caller, Clerk, Run};
 pub use files::Words;
 pub use overview::Overview;
 pub use reading::{Inbox, List, Search, Show, Shown, Wait, Waited};
-pub use signature::{Kind, Parameter, Signature};
 pub use tools::{Call, Told, Tool};
 pub use view::{AttachmentView, FileView, Mark, state_of};
 pub use writing::{Archive, Cancel, Note, Posted, Reply, Retry, SendTask};
 
 use self::reading::MarkRead;
 use crate::mailbox::Mailbox;
+use crate::model::{Kind, Parameter, Signature};
 
 /// A request. To add one, implement this and give it a line in `tools.rs`.
 pub trait Operation: Serialize + DeserializeOwned + Send + Sync + 'static {

@@ -8,11 +8,11 @@ use std::pin::Pin;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::signature::{Arguments, Kind, Parameter, Signature};
 use super::{
     Archive, Cancel, Clerk, Desk, Inbox, List, Mark, MarkRead, Note, Operation, Overview, Reply,
     Retry, Search, SendTask, Show, Wait,
 };
+use crate::model::{Arguments, Kind, Parameter, Signature};
 
 static CORE: &[Tool] = &[
     Tool::of::<Inbox>(),

@@ -1,14 +1,21 @@
 //! An OpenAI-compatible chat endpoint, such as DeepSeek, Hunyuan, Ollama or llama.cpp.
 
+mod signature;
 mod wire;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use async_openai::Client;
 use async_openai::config::OpenAIConfig;
 use async_openai::error::OpenAIError;
+use serde_json::Value;
 use url::Url;
 
-use self::wire::{Completion, Message, Request};
+pub use signature::{Arguments, Kind, Parameter, Signature};
+pub use wire::{Message, Reply, ToolCall};
+
+use self::wire::{Choice, Completion, Request};
 use crate::home::{ModelConfig, Tier};
 use crate::network;
 
@@ -23,6 +30,41 @@ pub struct Answer {
     pub text: String,
     /// Input and output together, or zero if the server does not say.
     pub tokens: u64,
+}
+
+pub struct Turn {
+    pub reply: Reply,
+    pub is_cut_short: bool,
+    /// As in [`Answer`].
+    pub tokens: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the model cannot be reached ({0}); check [model] base_url")]
+    Unreachable(String),
+    #[error(
+        "the model gave no answer in {}; check [model] base_url, or raise the timeout",
+        humantime::format_duration(*.0)
+    )]
+    Slow(Duration),
+    #[error("the model answered {words:.300}; check [model], and the key in {key_env}")]
+    Refused { words: String, key_env: String },
+}
+
+impl Error {
+    /// Whether the request did not fit the model's window. No two servers say so alike.
+    pub fn is_too_long(&self) -> bool {
+        #[rustfmt::skip]
+        const SIGNS: &[&str] = &[
+            "context length", "context size", "context window", "too long", "payload too large",
+            "entity too large", "input length", "input token", "超过最大长度", "长度超",
+        ];
+        let Self::Refused { words, .. } = self else { return false };
+        let words = words.to_lowercase().replace('_', " ");
+        // A limit on input tokens a minute is no window.
+        !words.starts_with("429") && SIGNS.iter().any(|sign| words.contains(sign))
+    }
 }
 
 impl Model {
@@ -57,47 +99,59 @@ impl Model {
     /// and an answer that is empty or was cut short is an error.
     pub async fn ask(&self, tier: Tier, instructions: &str, input: &str) -> Result<Answer> {
         let messages = [
-            Message { role: "system", content: instructions },
-            Message { role: "user", content: input },
+            Message::System { content: instructions.to_owned() },
+            Message::User { content: input.to_owned() },
         ];
-        let completion =
-            self.complete(Request { model: self.config.name(tier), messages: &messages }).await?;
-        let choice = completion.choices.into_iter().next().unwrap_or_default();
-        ensure!(choice.finish_reason.as_deref() != Some("length"), "the model was cut short");
-        let text = choice.message.content.unwrap_or_default();
-        // Local reasoning models put their thinking in front of the answer.
-        let text = match text.split_once("</think>") {
-            Some((thinking, answer)) if thinking.trim_start().starts_with("<think>") => answer,
-            _ => &text,
-        };
-        ensure!(!text.trim().is_empty(), "the model gave no text");
-        let tokens = completion.usage.unwrap_or_default().total();
-        Ok(Answer { text: text.trim().to_owned(), tokens })
+        let Turn { reply, is_cut_short, tokens } =
+            self.turn(tier, &messages, &[], self.config.timeout).await?;
+        ensure!(!is_cut_short, "the model was cut short");
+        ensure!(!reply.content.is_empty(), "the model gave no text");
+        Ok(Answer { text: reply.content, tokens })
     }
 
-    /// The library repeats a request that met a rate limit or a server's fault.
-    async fn complete(&self, request: Request<'_>) -> Result<Completion> {
-        let chat = self.client.chat();
-        match tokio::time::timeout(self.config.timeout, chat.create_byot(request)).await {
-            Ok(reply) => reply.map_err(|error| self.explain(error)),
-            Err(_) => bail!(
-                "the model gave no answer in {}; check [model] base_url, or raise its timeout",
-                humantime::format_duration(self.config.timeout)
-            ),
-        }
+    /// The model's next message. The library repeats a request that met a rate limit, a server's
+    /// fault or a failed connection.
+    pub async fn turn(
+        &self,
+        tier: Tier,
+        messages: &[Message],
+        tools: &[Value],
+        patience: Duration,
+    ) -> Result<Turn, Error> {
+        let (chat, request) =
+            (self.client.chat(), Request { model: self.config.name(tier), messages, tools });
+        let completion = tokio::time::timeout(patience, chat.create_byot(request)).await;
+        let completion: Completion =
+            completion.map_err(|_| Error::Slow(patience))?.map_err(|error| self.explain(error))?;
+        let Choice { message: mut reply, finish_reason } =
+            completion.choices.into_iter().next().unwrap_or_default();
+        reply.content = without_thinking(&reply.content).trim().to_owned();
+        Ok(Turn {
+            reply,
+            is_cut_short: finish_reason.as_deref() == Some("length"),
+            tokens: completion.usage.unwrap_or_default().total(),
+        })
     }
 
-    fn explain(&self, error: OpenAIError) -> anyhow::Error {
-        let cause = match error {
+    fn explain(&self, error: OpenAIError) -> Error {
+        let words = match error {
             OpenAIError::Reqwest(error) => {
                 let cause = anyhow::Error::from(error.without_url());
-                format!("cannot be reached ({})", cause.root_cause())
+                return Error::Unreachable(cause.root_cause().to_string());
             }
-            OpenAIError::JSONDeserialize(_, body) => format!("answered {body}"),
-            other => format!("answered {other}"),
+            OpenAIError::JSONDeserialize(_, body) => body,
+            other => other.to_string(),
         };
         // Some servers quote the key that they refuse.
-        let cause = if self.key.is_empty() { cause } else { cause.replace(&self.key, "…") };
-        anyhow!("the model {cause:.300}; check [model], and the key in {}", self.config.key_env)
+        let words = if self.key.is_empty() { words } else { words.replace(&self.key, "…") };
+        Error::Refused { words, key_env: self.config.key_env.clone() }
+    }
+}
+
+/// Local reasoning models put their thinking in front of the answer.
+fn without_thinking(text: &str) -> &str {
+    match text.split_once("</think>") {
+        Some((thinking, answer)) if thinking.trim_start().starts_with("<think>") => answer,
+        _ => text,
     }
 }

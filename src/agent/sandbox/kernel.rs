@@ -11,7 +11,7 @@ use landlock::{
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::syscalls::{self, UnixSockets};
-use super::{AgentFiles, files};
+use super::{AgentFiles, Network, files};
 use crate::agent::edge::Edge;
 
 /// The versions that add something we use, best first. Before the third, which came with Linux
@@ -22,13 +22,14 @@ pub fn missing() -> Option<&'static str> {
     if version().is_none() {
         return Some("the sandbox needs Linux 6.2 or later, with Landlock enabled");
     }
-    let filtered = std::thread::spawn(|| syscalls::filter(UnixSockets::Refused).is_ok()).join();
+    let filtered =
+        std::thread::spawn(|| syscalls::filter(UnixSockets::Refused, Network::Open).is_ok()).join();
     (!filtered.unwrap_or(false)).then_some("the sandbox needs seccomp, on x86-64, ARM64 or RISC-V")
 }
 
-pub fn confine_thread(edge: &Edge, agent: &AgentFiles) -> Result<()> {
+pub fn confine_thread(edge: &Edge, agent: &AgentFiles, network: Network) -> Result<()> {
     match version() {
-        Some(abi) => confine(files::grants(edge, agent, abi), abi),
+        Some(abi) => confine(files::grants(edge, agent, abi), abi, network),
         None => anyhow::bail!("this kernel has no sandbox"),
     }
 }
@@ -47,7 +48,7 @@ fn ruleset(abi: ABI) -> Result<landlock::RulesetCreated> {
     Ok(ruleset.create()?)
 }
 
-fn confine(grants: Vec<files::Grant>, abi: ABI) -> Result<()> {
+fn confine(grants: Vec<files::Grant>, abi: ABI, network: Network) -> Result<()> {
     let mut ruleset = ruleset(abi)?;
     for (path, access) in grants {
         let possible = if path.is_dir() { AccessFs::from_all } else { AccessFs::from_file };
@@ -58,7 +59,8 @@ fn confine(grants: Vec<files::Grant>, abi: ABI) -> Result<()> {
         }
     }
     ruleset.restrict_self()?;
-    syscalls::filter(if abi >= ABI::V9 { UnixSockets::Allowed } else { UnixSockets::Refused })?;
+    let sockets = if abi >= ABI::V9 { UnixSockets::Allowed } else { UnixSockets::Refused };
+    syscalls::filter(sockets, network)?;
     drop_capabilities()
 }
 
@@ -113,7 +115,7 @@ mod tests {
         for abi in VERSIONS.into_iter().filter(|&abi| abi <= best) {
             std::thread::scope(|scope| {
                 scope.spawn(|| {
-                    confine(Vec::new(), abi).unwrap();
+                    confine(Vec::new(), abi, Network::Open).unwrap();
                     assert_eq!(crossings(), [false; 4], "{abi:?}");
                     UnixStream::pair().expect("Node and Python talk to their children over these");
                 });

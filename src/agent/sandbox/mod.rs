@@ -10,7 +10,7 @@ mod syscalls;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
@@ -33,10 +33,23 @@ pub struct AgentFiles {
     pub writable: Vec<PathBuf>,
 }
 
-/// Has to outlive what it starts, since the scratch folder goes with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Network {
+    Open,
+    /// Loopback too.
+    Closed,
+}
+
+/// Has to outlive what it starts, since the scratch folder goes with the last sandbox that has it.
 pub struct Sandbox {
-    edge: Edge,
+    ground: Arc<Ground>,
     agent: AgentFiles,
+    network: Network,
+}
+
+/// What all the programs of one run share.
+struct Ground {
+    edge: Edge,
     scratch: PathBuf,
     config: Config,
 }
@@ -75,25 +88,32 @@ impl Sandbox {
         _ = std::fs::remove_dir_all(&scratch).or_else(|_| std::fs::remove_file(&scratch));
         ensure!(!scratch.is_symlink(), "an earlier run left a link as {SCRATCH}; send a new task");
         std::fs::create_dir_all(&scratch).context("cannot create the run's scratch folder")?;
-        Ok(Self { edge, agent, scratch, config: config.clone() })
+        let ground = Arc::new(Ground { edge, scratch, config: config.clone() });
+        Ok(Self { ground, agent, network: Network::Open })
+    }
+
+    /// For another program of the same run.
+    pub fn beside(&self, agent: AgentFiles, network: Network) -> Self {
+        Self { ground: self.ground.clone(), agent, network }
     }
 
     /// The run's `TMPDIR`.
     pub fn scratch(&self) -> &Path {
-        &self.scratch
+        &self.ground.scratch
     }
 
     /// As [`Tree::spawn`], but confined. Inherited variables that look like secrets are left out,
     /// so the agent's own model key has to be set on `command`.
     pub fn spawn(&self, mut command: Command) -> io::Result<(Tree, Pipes)> {
-        environment::prepare(command.as_std_mut(), &self.scratch, &self.config);
+        let Ground { edge, scratch, config } = &*self.ground;
+        environment::prepare(command.as_std_mut(), scratch, config);
         let mut agent = self.agent.clone();
         agent.readable.extend(installation(command.as_std().get_program().as_ref()));
         // Confinement binds the thread that asks for it and what that starts, and cannot be undone.
         let runtime = tokio::runtime::Handle::current();
         let start = || {
             let _entered = runtime.enter();
-            kernel::confine_thread(&self.edge, &agent).map_err(io::Error::other)?;
+            kernel::confine_thread(edge, &agent, self.network).map_err(io::Error::other)?;
             Tree::spawn(command)
         };
         let started = std::thread::scope(|scope| scope.spawn(start).join());
@@ -101,7 +121,7 @@ impl Sandbox {
     }
 }
 
-impl Drop for Sandbox {
+impl Drop for Ground {
     fn drop(&mut self) {
         _ = std::fs::remove_dir_all(&self.scratch);
     }
@@ -115,7 +135,11 @@ mod kernel {
         Some(CAUSE)
     }
 
-    pub fn confine_thread(_: &super::Edge, _: &super::AgentFiles) -> anyhow::Result<()> {
+    pub fn confine_thread(
+        _: &super::Edge,
+        _: &super::AgentFiles,
+        _: super::Network,
+    ) -> anyhow::Result<()> {
         anyhow::bail!(CAUSE)
     }
 }

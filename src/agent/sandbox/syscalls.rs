@@ -8,6 +8,8 @@ use seccompiler::{
     SeccompRule,
 };
 
+use super::Network;
+
 /// Through the session bus or Docker's socket, a run could start a program outside the sandbox.
 #[derive(PartialEq)]
 pub enum UnixSockets {
@@ -18,8 +20,8 @@ pub enum UnixSockets {
 }
 
 /// Binds this thread and what it starts. A program built for another processor is killed.
-pub fn filter(sockets: UnixSockets) -> Result<()> {
-    use SeccompCmpOp::{Eq, MaskedEq};
+pub fn filter(sockets: UnixSockets, network: Network) -> Result<()> {
+    use SeccompCmpOp::{Eq, MaskedEq, Ne};
     // An empty list refuses the call whatever its arguments.
     let mut refused = BTreeMap::from([
         // Typing into the owner's terminal.
@@ -29,15 +31,19 @@ pub fn filter(sockets: UnixSockets) -> Result<()> {
         (libc::SYS_add_key, vec![]),
         (libc::SYS_request_key, vec![]),
     ]);
+    let mut families = Vec::new();
+    if network == Network::Closed {
+        families.push(when(0, Ne, libc::AF_UNIX)?);
+    }
     if sockets == UnixSockets::Refused {
+        families.push(when(0, Eq, libc::AF_UNIX)?);
         // One of a pair of datagram sockets can still send to any address. Raw means the same.
         let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW].map(|kind| when(1, MaskedEq(0xf), kind));
-        refused.extend([
-            (libc::SYS_socket, vec![when(0, Eq, libc::AF_UNIX)?]),
-            (libc::SYS_socketpair, datagrams.into_iter().collect::<Result<_>>()?),
-            // It opens sockets without a call that this filter would see.
-            (libc::SYS_io_uring_setup, vec![]),
-        ]);
+        refused.insert(libc::SYS_socketpair, datagrams.into_iter().collect::<Result<_>>()?);
+    }
+    if !families.is_empty() {
+        // io_uring opens sockets without a call that this filter would see.
+        refused.extend([(libc::SYS_socket, families), (libc::SYS_io_uring_setup, vec![])]);
     }
     if cfg!(target_arch = "x86_64") {
         // The x32 interface has the same calls under other numbers.

@@ -1,11 +1,11 @@
-//! How an operation is described to a model, and how a model's arguments are read.
+//! How a tool is described to a model, and how a model's arguments are read.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
 pub type Arguments = Map<String, Value>;
 
-/// An operation as a model knows it. A field of the request that is not here is not a model's to
+/// A tool as a model knows it. A field of the request that is not here is not a model's to
 /// set.
 pub struct Signature {
     pub name: &'static str,
@@ -26,6 +26,8 @@ pub struct Parameter {
 #[derive(Clone, Copy)]
 pub enum Kind {
     Text,
+    /// Text that may be empty, as a file's is.
+    Content,
     Number,
     List,
     /// Of files that exist.
@@ -54,7 +56,7 @@ impl Signature {
     pub fn schema(&self) -> Arguments {
         let properties = self.parameters.iter().map(|parameter| {
             let mut schema = match parameter.kind {
-                Kind::Text => json!({"type": "string"}),
+                Kind::Text | Kind::Content => json!({"type": "string"}),
                 Kind::Number => json!({"type": "integer"}),
                 Kind::List | Kind::Paths => json!({"type": "array", "items": {"type": "string"}}),
                 Kind::Map => json!({"type": "object"}),
@@ -73,7 +75,7 @@ impl Signature {
         schema
     }
 
-    pub(super) fn line(&self) -> String {
+    pub fn line(&self) -> String {
         let parameters =
             self.parameters.iter().map(|Parameter { name, about, is_required, .. }| {
                 let mark = if *is_required { "" } else { "?" };
@@ -82,9 +84,12 @@ impl Signature {
         format!("{}({}) {}", self.name, parameters.collect::<Vec<_>>().join(", "), self.about)
     }
 
-    pub(super) fn check(&self, mut arguments: Arguments) -> Result<Value> {
+    pub fn check(&self, mut arguments: Arguments) -> Result<Value> {
         // Models fill in what they mean to leave out.
-        arguments.retain(|_, value| !value.is_null() && *value != "");
+        let is_content = |name: &str| {
+            self.parameters.iter().any(|it| it.name == name && matches!(it.kind, Kind::Content))
+        };
+        arguments.retain(|name, value| !value.is_null() && (*value != "" || is_content(name)));
         let mut checked = Map::new();
         for Parameter { name, kind, is_required, .. } in self.parameters {
             match arguments.remove(*name) {
@@ -116,16 +121,16 @@ impl Kind {
     /// Forgives what models often do: quote a number, a list or an object, or give one for a list.
     fn read(self, value: Value) -> Result<Value> {
         let value = match (self, value) {
-            (Self::Text, Value::Number(number)) => json!(number.to_string()),
+            (Self::Text | Self::Content, Value::Number(number)) => json!(number.to_string()),
             (Self::List | Self::Paths, Value::String(text)) if !text.starts_with('[') => {
                 json!([text])
             }
-            (Self::Text, text) => text,
+            (Self::Text | Self::Content, text) => text,
             (_, Value::String(text)) => serde_json::from_str(&text).unwrap_or_default(),
             (_, value) => value,
         };
         match self {
-            Self::Text => ensure!(value.is_string(), "give a string"),
+            Self::Text | Self::Content => ensure!(value.is_string(), "give a string"),
             Self::Number => ensure!(value.is_u64(), "give a whole number"),
             Self::Map => ensure!(value.is_object(), "give an object"),
             Self::List => ensure!(value.is_array(), "give a list"),
