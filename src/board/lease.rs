@@ -10,7 +10,7 @@ use super::{Task, Viewer};
 use crate::protocol::{AgentName, Fallback, Status};
 
 /// How long a handoff may go without a receipt.
-pub const PICK_UP: Duration = Duration::from_secs(15 * 60);
+const PICK_UP: Duration = Duration::from_secs(15 * 60);
 
 impl Task {
     /// The number of the round's latest note, going by names. The receipt is number 0.

@@ -13,7 +13,7 @@ mod viewer;
 
 pub use due::{Due, Urgency};
 pub use file::{Arrival, Body, File, Hold, Proof, Standing};
-pub use lease::PICK_UP;
+
 pub use task::{Entry, Task};
 pub use viewer::Viewer;
 

@@ -23,6 +23,7 @@ mod scout;
 mod search;
 mod send;
 mod setup;
+mod silence;
 mod status;
 mod sync;
 mod takeover;

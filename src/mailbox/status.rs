@@ -197,16 +197,16 @@ impl Mailbox {
             let cause = cause.unwrap_or_else(|| "it is blocked; `kbmail show` says by what".into());
             return Ok(Unfinished { summary, overdue: false, cause });
         }
-        let task = self.task(&summary.key(), &summary.from)?;
+        // Its line says enough about most tasks, and there may be thousands.
+        let has_story = summary.waits || summary.beat > Some(0);
+        let task =
+            has_story.then(|| self.task(&summary.key(), &summary.from)).transpose()?.flatten();
         let held_back = task.as_ref().map(|task| self.why_held_back(task)).transpose()?.flatten();
         let prefix = format!("{}-{:02}-", summary.task, summary.round);
         let unsent = outbox.iter().find(|message| message.file.starts_with(&prefix));
         let is_running = summary.status == Status::Running.as_str();
         let is_ours = summary.to.as_deref() == Some(self.me.as_str());
-        let overdue = match &task {
-            Some(task) if held_back.is_none() => self.is_overdue(task, &summary)?,
-            _ => false,
-        };
+        let overdue = self.is_overdue(&summary)?;
         let latest_note = task
             .as_ref()
             .and_then(|task| task.notes().next_back())
@@ -249,21 +249,6 @@ impl Mailbox {
             (Some(to), ..) => format!("{to} has not picked it up; check `kbmail status` there"),
         };
         Ok(Unfinished { summary, overdue, cause })
-    }
-
-    /// Whether nothing has been heard of it for longer than its round allows, since it was ready.
-    pub fn is_overdue(&self, task: &Task, summary: &Summary) -> Result<bool> {
-        let mut since = summary.since;
-        for (id, opener) in task.awaited() {
-            match self.index.summary_of(&id.key(), opener.as_str())? {
-                Some(other) if other.status == Status::Done.as_str() => {
-                    since = since.max(other.since)
-                }
-                _ => return Ok(false),
-            }
-        }
-        let age = self.clock.since(DateTime::from_timestamp_secs(since).unwrap_or_default());
-        Ok(age > task.patience(&self.view().viewer))
     }
 
     /// The held files, and then the bad ones.

@@ -17,10 +17,13 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 /// How long a sync tool may need to catch up, after this machine was away.
 const CATCH_UP: Duration = Duration::from_secs(120);
 
+const ROLL_CALL: Duration = Duration::from_secs(2);
+
 impl Worker {
     pub(super) fn dispatch(&mut self) -> Result<()> {
         self.herald.poke();
         self.stop_overtaken_runs()?;
+        self.listen_for_silence()?;
         for summary in self.mailbox.due(Due::Pong, 0, PAGE)? {
             if let Some(ping) = self.mailbox.task(&summary.key(), &summary.from)? {
                 self.mailbox.finish_run(&ping, Report::new(Status::Pong, Content::text("pong")))?;
@@ -54,7 +57,9 @@ impl Worker {
         let Some(task) = task.filter(|task| task.due(self.mailbox.me()) == Some(due)) else {
             return Ok(());
         };
-        if self.is_workspace_busy(&task) || (due == Due::Rescue && !self.could_have_heard(&task)) {
+        if self.is_workspace_busy(&task)
+            || (due == Due::Rescue && !self.could_have_heard(summary.patience))
+        {
             return Ok(());
         }
         let round = Round {
@@ -92,9 +97,19 @@ impl Worker {
     }
 
     /// Silence shows nothing if it was this machine that was asleep or cut off.
-    pub(super) fn could_have_heard(&self, task: &Task) -> bool {
-        let needed = task.patience(&self.mailbox.view().viewer).min(CATCH_UP);
-        self.follower.listening_for().is_none_or(|time| time >= needed)
+    fn could_have_heard(&self, patience: Duration) -> bool {
+        self.follower.listening_for().is_none_or(|time| time >= patience.min(CATCH_UP))
+    }
+
+    /// The longer a look takes, the rarer it is, which keeps an idle worker idle.
+    fn listen_for_silence(&mut self) -> Result<()> {
+        let started = Instant::now();
+        if started >= self.next_roll_call {
+            self.mailbox.alert_on_silence(|patience| self.could_have_heard(patience))?;
+            self.next_roll_call =
+                Instant::now() + (started.elapsed() * 4000).clamp(ROLL_CALL, CATCH_UP);
+        }
+        Ok(())
     }
 
     /// A run goes on after a follow-up, since its work may still be of use, but not once its task

@@ -45,6 +45,7 @@ pub struct Worker {
     deferred: HashMap<Key, (Instant, u32)>,
     config_trouble: Option<String>,
     standstill: Option<String>,
+    next_roll_call: Instant,
     home_identity: Identity,
     _only_worker: Lock,
 }
@@ -80,6 +81,7 @@ impl Worker {
             deferred: HashMap::new(),
             config_trouble: None,
             standstill: None,
+            next_roll_call: Instant::now(),
             _only_worker: lock?,
         })
     }

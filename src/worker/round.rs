@@ -128,7 +128,7 @@ impl Round {
             return Ok(End::Deferred("a file of it has to be read before a takeover".into()));
         }
         if task.due(mailbox.me()) == Some(Due::Rescue)
-            && mailbox.is_overdue(&task, &mailbox.summary(&task)?)?
+            && mailbox.is_overdue(&mailbox.summary(&task)?)?
         {
             mailbox.rescue(&task)?;
         }

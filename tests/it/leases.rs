@@ -160,6 +160,22 @@ fn an_addressed_task_waits_unless_it_has_a_fallback() {
 }
 
 #[test]
+fn the_owner_hears_once_that_an_agent_has_gone_silent() {
+    let world = World::folder();
+    let [daji, hermes, _] = trio(&world);
+    let task = daji.send(&["--to", "hermes", "--time-limit", "60", "Go."]);
+    let worker = hermes.start(&["hang"]);
+    eventually("a note goes out", || !world.paths(".n1-01-hermes-running.md").is_empty());
+    worker.kill();
+    let watcher = daji.start(&[]);
+    let alert = format!("hermes has gone silent: {task} has had no progress note");
+    eventually("the alert", || watcher.log().contains(&alert));
+    watcher.kill();
+    assert!(!daji.run(&["run", "--once"]).stderr.contains("silent"));
+    assert!(daji.ok(&["status"]).contains("(overdue): hermes has gone silent"));
+}
+
+#[test]
 fn a_run_that_outlives_its_lease_goes_to_the_fallback() {
     let world = World::folder();
     let [daji, hermes, zed] = trio(&world);

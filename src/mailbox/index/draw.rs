@@ -150,11 +150,11 @@ impl Change<'_> {
             task.dependencies().into_iter().map(|(id, by)| (id.key(), by)).collect();
         self.db.run(
             "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
-                ?15, ?16, ?17, ?18, NULL, ?19, ?20, ?21, ?22)
+                ?15, ?16, ?17, ?18, NULL, ?19, ?23, ?20, ?21, ?22)
              ON CONFLICT DO UPDATE SET id = ?3, opened = ?4, round = ?5, status = ?6, assignee = ?7,
                 title = ?8, listed = ?9, archived = ?10, held = ?11, history = ?12, partial = ?13,
                 open = ?14, flagged = ?15, due = ?16, want = ?17, beat = ?19, delay = ?20,
-                after = ?21, waits = ?22,
+                after = ?21, waits = ?22, patience = ?23,
                 since = iif((round, status, assignee, beat) IS (?5, ?6, ?7, ?19), since, ?18),
                 note = iif((round, status) = (?5, ?6), note, NULL)",
             params![
@@ -183,6 +183,7 @@ impl Change<'_> {
                 ),
                 (!after.is_empty()).then(|| serde_json::to_string(&after)).transpose()?,
                 !task.awaited().is_empty(),
+                u32::try_from(task.patience(&view.viewer).as_millis()).unwrap_or(u32::MAX),
             ],
         )?;
         Ok(())

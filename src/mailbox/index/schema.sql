@@ -63,6 +63,7 @@ CREATE TABLE tasks (
     since INTEGER NOT NULL,   -- when this machine saw its round, status or beat change
     note TEXT,                -- why the worker is not starting it
     beat INTEGER,             -- the number of the round's latest note
+    patience INTEGER NOT NULL, -- how many milliseconds after `since` it is overdue
     delay INTEGER NOT NULL,   -- how many seconds after `since` it becomes due
     after TEXT,               -- its dependencies, as JSON pairs of key and opener
     waits INTEGER NOT NULL,   -- whether they can still hold it back
@@ -70,6 +71,7 @@ CREATE TABLE tasks (
 ) WITHOUT ROWID;
 CREATE INDEX tasks_by_age ON tasks (opened, length(task), task, opener);
 CREATE INDEX tasks_due ON tasks (due, opened, length(task), task) WHERE due IS NOT NULL;
+CREATE INDEX tasks_open ON tasks (assignee) WHERE open;
 CREATE INDEX tasks_wanting ON tasks (want, opened) WHERE want IS NOT NULL;
 
 -- The files addressed to us. The journal knows for sure which were read.

@@ -1,6 +1,7 @@
 //! Questions to the board as last drawn.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use rusqlite::{Params, params};
@@ -39,6 +40,12 @@ pub struct Summary {
     /// The number of the round's latest progress note, or 0 for its receipt.
     #[serde(skip)]
     pub beat: Option<u8>,
+    /// How long after `since` it is overdue.
+    #[serde(skip)]
+    pub patience: Duration,
+    /// Whether it has dependencies that could hold it back.
+    #[serde(skip)]
+    pub waits: bool,
 }
 
 impl Summary {
@@ -51,7 +58,7 @@ impl Index {
     fn summaries(&self, condition: &str, params: impl Params) -> Result<Vec<Summary>> {
         let sql = format!(
             "SELECT id, round, status, opener, assignee, title, archived, held, history, since, \
-             note, open, beat FROM tasks WHERE {condition}"
+             note, open, beat, patience, waits FROM tasks WHERE {condition}"
         );
         self.read().rows(&sql, params, |row| {
             Ok(Summary {
@@ -68,6 +75,8 @@ impl Index {
                 note: row.get(10)?,
                 open: row.get(11)?,
                 beat: row.get(12)?,
+                patience: Duration::from_millis(row.get::<_, u32>(13)?.into()),
+                waits: row.get(14)?,
             })
         })
     }
@@ -97,6 +106,14 @@ impl Index {
             has_passed("other.since")
         );
         self.summaries(&condition, params![due as u8, now, limit, offset])
+    }
+
+    /// The open tasks that agents other than this one have.
+    pub fn open_with_others(&self, me: &str) -> Result<Vec<Summary>> {
+        self.summaries(
+            "open AND assignee != ? AND listed AND status IN ('pending', 'open', 'running')",
+            [me],
+        )
     }
 
     /// The tasks that come after this one, other than archived ones.
