@@ -1,12 +1,13 @@
 //! SQLite as every part of kbmail uses it: shared between processes, and quick to open.
 
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior, ffi};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -73,6 +74,21 @@ impl Database {
         self.0.lock()
     }
 
+    /// Reads every page.
+    pub fn check(&self) -> Result<()> {
+        let verdict: Option<String> = self.read().first("PRAGMA integrity_check(1)", [])?;
+        ensure!(verdict.as_deref() == Some("ok"), Damaged);
+        Ok(())
+    }
+
+    /// Closes the file, so that `open` may remove it, and carries on with the one that it gives.
+    pub fn replace(&self, open: impl FnOnce() -> Result<Self>) -> Result<()> {
+        let mut connection = self.0.lock();
+        *connection = Connection::open_in_memory()?;
+        *connection = open()?.0.into_inner();
+        Ok(())
+    }
+
     /// Runs `change` as one transaction, which excludes every other process's.
     pub fn write<T>(
         &self,
@@ -112,9 +128,38 @@ fn version(db: &Connection) -> Result<u32> {
     Ok(db.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
 
+/// SQLite found nothing wrong, but what it read makes no sense.
+#[derive(Debug, thiserror::Error)]
+#[error("a database in the home is damaged")]
+struct Damaged;
+
 pub fn is_corrupt(error: &anyhow::Error) -> bool {
-    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
-    matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+    // All that shows of a file which was emptied while in use.
+    let has_lost_table = |cause: &(dyn std::error::Error + 'static)| {
+        cause.is::<rusqlite::Error>() && cause.to_string().starts_with("no such table")
+    };
+    error.is::<Damaged>()
+        || error.chain().any(has_lost_table)
+        || failure(error).is_some_and(|failure| {
+            matches!(failure.code, ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+                // The log was cut short while it was in use.
+                || failure.extended_code.get() == ffi::SQLITE_IOERR_SHORT_READ
+        })
+}
+
+/// Whether a disk had no room for a database or for any other file.
+pub fn is_full(error: &anyhow::Error) -> bool {
+    let mut kinds =
+        error.chain().filter_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind()));
+    kinds.any(|kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+        || failure(error).is_some_and(|failure| {
+            failure.code == ErrorCode::DiskFull
+                || failure.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE
+        })
+}
+
+fn failure(error: &anyhow::Error) -> Option<&ffi::Error> {
+    error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error())
 }
 
 /// Small pieces of state, each kept as JSON under a key.
@@ -125,9 +170,10 @@ pub trait Records {
 
 impl Records for Connection {
     fn record<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let mut query = self.prepare_cached("SELECT value FROM records WHERE key = ?")?;
-        let json: Option<String> = query.query_row([key], |row| row.get(0)).optional()?;
-        Ok(serde_json::from_str(json.as_deref().unwrap_or("null"))?)
+        let mut found = self.rows("SELECT value FROM records WHERE key = ?", [key], |row| {
+            Ok(serde_json::from_str::<Option<T>>(row.get_ref(0)?.as_str()?)?)
+        })?;
+        Ok(found.pop().flatten())
     }
 
     fn set_record(&self, key: &str, value: &impl Serialize) -> Result<()> {
@@ -184,6 +230,7 @@ impl Statements for Connection {
         params: impl rusqlite::Params,
         read: impl FnMut(&rusqlite::Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        self.prepare_cached(sql)?.query_and_then(params, read)?.collect()
+        let rows: Result<_> = self.prepare_cached(sql)?.query_and_then(params, read)?.collect();
+        rows.map_err(|error| if failure(&error).is_some() { error } else { error.context(Damaged) })
     }
 }

@@ -23,9 +23,13 @@ pub struct Body {
 pub enum Proof {
     /// Signed by the key that this machine trusts for the sender.
     Signed,
+    /// Signed by an earlier key of the sender's, before that was revoked.
+    Retired,
     Unsigned,
     /// Signed, in the name of a sender for whom this machine trusts no key.
     UnknownKey,
+    /// Signed by an earlier key of the sender's, which a thief may have had by then.
+    Revoked,
     /// Signed, but not by the sender's trusted key, or not for this text, name and mailbox.
     Forged,
 }
@@ -61,6 +65,11 @@ impl File {
     }
 
     pub fn is_signed(&self) -> bool {
+        matches!(self.proof(), Some(Proof::Signed | Proof::Retired))
+    }
+
+    /// Whether it is signed by a key that has not been revoked since.
+    pub fn is_in_force(&self) -> bool {
         self.proof() == Some(Proof::Signed)
     }
 }
@@ -84,6 +93,7 @@ pub enum Standing {
 pub enum Hold {
     Unsigned,
     UnknownKey,
+    Revoked,
 }
 
 impl fmt::Display for Standing {

@@ -35,7 +35,7 @@ pub fn by_opener(mut files: Vec<File>, viewer: &Viewer) -> BTreeMap<AgentName, V
     // last, so that they cannot draw a real task's files away from it.
     let vouched: Vec<_> = files.iter().filter(|file| file.is_signed()).map(File::re).collect();
     let is_doubtful = |file: &File| match file.proof() {
-        None | Some(Proof::Signed) => false,
+        None | Some(Proof::Signed | Proof::Retired) => false,
         Some(Proof::Forged) => true,
         Some(Proof::Unsigned) if viewer.accept_unsigned => false,
         Some(_) => file.arrival != Arrival::History && !vouched.contains(&file.hash()),

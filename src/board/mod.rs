@@ -7,6 +7,7 @@ mod due;
 mod file;
 mod grouping;
 mod lease;
+mod retired;
 mod rounds;
 mod task;
 mod viewer;
@@ -21,6 +22,6 @@ pub use viewer::Viewer;
 pub fn resolve(files: Vec<File>, viewer: &Viewer) -> Vec<Task> {
     grouping::by_opener(files, viewer)
         .into_iter()
-        .filter_map(|(opener, files)| rounds::judge(opener, files, viewer))
+        .filter_map(|(opener, files)| retired::judge(opener, files, viewer))
         .collect()
 }

@@ -55,10 +55,11 @@ fn admit(file: &File, all: &[File], viewer: &Viewer) -> Standing {
         return if file.arrival == Arrival::History { Standing::History } else { Standing::Unread };
     };
     let hold = match body.proof {
-        Proof::Signed => return Standing::Counts,
+        Proof::Signed | Proof::Retired => return Standing::Counts,
         Proof::Forged => return Standing::Forged,
         Proof::Unsigned => Hold::Unsigned,
         Proof::UnknownKey => Hold::UnknownKey,
+        Proof::Revoked => Hold::Revoked,
     };
     let is_handoff = file.name.status.is_handoff();
     let to = recipient(file, &file.name.sender, viewer);

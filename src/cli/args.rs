@@ -35,6 +35,11 @@ pub enum Command {
     Trust(Trust),
     /// Connect an agent on this machine, for tasks and for its chats
     Setup(super::connecting::Setup),
+    /// Stop believing a lost or stolen key, and keep its history
+    Revoke(super::keys::Revoke),
+    /// Back this agent's key up, or bring it to a new machine
+    #[command(subcommand)]
+    Key(super::keys::Key),
     /// Hand an agent a task
     Send(Send),
     /// Run the worker: sync, and give this agent's tasks to a program

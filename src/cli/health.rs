@@ -45,7 +45,10 @@ fn describe(state: &State) -> String {
             text.extend(lines.iter().map(|line| format!("  {}\n", one_line(line))));
         }
     };
-    section("Trouble", state.trouble.iter().chain(&state.standstill).cloned().collect());
+    section(
+        "Trouble",
+        state.trouble.iter().chain(&state.twin).chain(&state.standstill).cloned().collect(),
+    );
     let peers = state.agents.iter().map(|peer| match (peer.trusted, peer.last_heard) {
         (false, _) => {
             format!("{} ({}): not trusted; `kbmail trust {0}`", peer.name, peer.fingerprint)
@@ -59,7 +62,9 @@ fn describe(state: &State) -> String {
         (true, None) => format!("{} ({}): not heard from yet", peer.name, peer.fingerprint),
     });
     let offers = state.agents.iter().map(|peer| format!("  offers {}", peer.offer));
-    section("Agents", peers.zip(offers).flat_map(<[_; 2]>::from).collect());
+    let revoked =
+        state.revoked.iter().map(|old| format!("{} ({}): revoked", old.name, old.fingerprint));
+    section("Agents", peers.zip(offers).flat_map(<[_; 2]>::from).chain(revoked).collect());
 
     let mut unfinished: Vec<_> = state.unfinished.iter().collect();
     unfinished.sort_by_key(|task| !task.overdue);

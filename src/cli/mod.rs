@@ -6,6 +6,7 @@ mod connecting;
 mod deciding;
 mod demo;
 mod health;
+mod keys;
 mod notify;
 mod reading;
 mod run;
@@ -26,7 +27,7 @@ use tracing_subscriber::fmt::format::Writer;
 
 use self::args::{Cli, Command};
 use self::screen::{LogWriter, Screen};
-use crate::database::is_corrupt;
+use crate::database::{is_corrupt, is_full};
 use crate::desk::{self, Caller, Desk, Line};
 use crate::home::Home;
 use crate::mailbox::{self, Environment, Mailbox};
@@ -70,19 +71,22 @@ pub fn main() -> ExitCode {
 /// Discards an index that turns out to be damaged, and starts again where that repeats nothing.
 async fn with_sound_index(cli: Cli) -> Result<()> {
     let (home, may_repeat) = (cli.home.clone(), !cli.command.publishes());
-    let outcome = dispatch(cli).await;
-    if !outcome.as_ref().is_err_and(is_corrupt) {
-        return outcome;
+    let locate = || Home::locate(home.as_deref());
+    match dispatch(cli).await {
+        Err(error) if is_full(&error) => Err(error.context(locate()?.no_room())),
+        Err(error) if is_corrupt(&error) => {
+            mailbox::check_journal(&locate()?)?;
+            mailbox::discard_index(&locate()?);
+            match may_repeat {
+                true => dispatch(Cli::parse()).await,
+                false => Err(error.context(
+                    "the index was damaged, and is being rebuilt; see with `kbmail list` whether \
+                     this has to be done again",
+                )),
+            }
+        }
+        outcome => outcome,
     }
-    mailbox::discard_index(&Home::locate(home.as_deref())?);
-    let outcome = if may_repeat { dispatch(Cli::parse()).await } else { outcome };
-    outcome.map_err(|error| match is_corrupt(&error) {
-        true => error.context(
-            "a database in the home is damaged; `kbmail status` rebuilds the index, and if that \
-             fails too, move the journal.db files away",
-        ),
-        false => error,
-    })
 }
 
 /// A worker tells what it does and when. Other commands speak only of trouble.
@@ -113,6 +117,8 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Init(args) => setup::init(&home()?, args, screen).await,
         Command::Trust(args) => setup::trust(&*open()?, args, screen).await,
         Command::Setup(args) => connecting::setup(&home()?, args, screen).await,
+        Command::Revoke(args) => keys::revoke(&*open()?, args, screen).await,
+        Command::Key(command) => keys::key(&home()?, command, screen).await,
         Command::Send(args) => writing::send(&desk()?, args, screen).await,
         Command::Run(args) => run::run(open()?, args).await,
         Command::Inbox => reading::inbox(&desk()?, screen).await,

@@ -1,13 +1,18 @@
 //! `run`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::args::Run;
 use crate::agent::{CommandRunner, Runner};
-use crate::mailbox::{Environment, Mailbox};
+use crate::database::is_corrupt;
+use crate::mailbox::{Environment, Mailbox, check_journal, discard_index};
 use crate::worker::Worker;
+
+/// So that a failing disk is not kept busy with one rebuild after another.
+const BEFORE_REBUILD: Duration = Duration::from_secs(1);
 
 pub async fn run(mut mailbox: Arc<Mailbox>, args: Run) -> Result<()> {
     let mut stop = std::pin::pin!(stop_signal()?);
@@ -31,11 +36,20 @@ pub async fn run(mut mailbox: Arc<Mailbox>, args: Run) -> Result<()> {
                 return worker.stop().await;
             }
         };
-        if args.once || !worker.is_displaced() {
-            return outcome.and(worker.stop().await);
+        let (is_displaced, is_damaged) =
+            (worker.is_displaced(), outcome.as_ref().is_err_and(is_corrupt));
+        let stopped = worker.stop().await;
+        if args.once || !(is_displaced || is_damaged) {
+            return outcome.and(stopped);
         }
-        tracing::warn!("files were removed from {}; starting afresh", home.dir().display());
-        _ = worker.stop().await;
+        if is_displaced {
+            tracing::warn!("files were removed from {}; starting afresh", home.dir().display());
+        } else {
+            check_journal(&home)?;
+            tracing::warn!("the index was damaged, and is being rebuilt");
+            discard_index(&home);
+            tokio::time::sleep(BEFORE_REBUILD).await;
+        }
         mailbox = Arc::new(Mailbox::open(&home, &Environment::real())?);
     }
 }

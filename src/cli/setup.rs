@@ -6,7 +6,7 @@ use serde_json::json;
 use super::args::{Init, Trust};
 use super::screen::{Screen, busy, confirm};
 use crate::home::Home;
-use crate::mailbox::{self, Effort, Environment, Location, Mailbox, Plan};
+use crate::mailbox::{self, Effort, Environment, Joined, Location, Mailbox, Plan};
 
 pub async fn init(home: &Home, args: Init, screen: Screen) -> Result<()> {
     let location =
@@ -14,12 +14,18 @@ pub async fn init(home: &Home, args: Init, screen: Screen) -> Result<()> {
     let plan = Plan { name: args.name, aliases: args.alias, location, language: args.lang };
     let joined =
         busy("Setting up the mailbox", mailbox::set_up(home, &Environment::real(), plan)).await?;
+    let advice =
+        "Back the key up now: run `kbmail key export FILE`, and keep FILE off this machine.";
+    show_joined(&joined, advice, screen)
+}
+
+pub fn show_joined(joined: &Joined, advice: &str, screen: Screen) -> Result<()> {
     let state = joined.mailbox.state()?;
     let result = json!({
         "name": state.name,
         "fingerprint": state.fingerprint,
         "mailbox": state.mailbox,
-        "home": home.dir().display().to_string(),
+        "home": joined.mailbox.home().dir().display().to_string(),
         "created": joined.created,
         "history": joined.history,
         "agents": state.agents,
@@ -30,7 +36,7 @@ pub async fn init(home: &Home, args: Init, screen: Screen) -> Result<()> {
             "{} {verb} the mailbox at {}\nFingerprint: {}\n",
             state.name, state.mailbox, state.fingerprint
         );
-        text += &format!("Key: {} (back it up)\n", home.key_path().display());
+        text += &format!("{advice}\n");
         if joined.history > 0 {
             text += &format!(
                 "{} files that were there already are history: shown, and never run.\n",
@@ -40,18 +46,18 @@ pub async fn init(home: &Home, args: Init, screen: Screen) -> Result<()> {
         if state.agents.is_empty() {
             text += "Next: run `kbmail init` on the other machine, then `kbmail trust` on both.\n";
         }
-        for peer in state.agents.iter().filter(|peer| !peer.trusted) {
-            text += &match peer.name == state.name {
-                true => format!(
-                    "Another key ({}) has this name. The others have to trust the new one with \
-                     --fingerprint, and its tasks that were not archived will run again.\n",
-                    peer.fingerprint
-                ),
-                false => format!(
-                    "Next: `kbmail trust {}` here, and `kbmail trust {}` there.\n",
-                    peer.name, state.name
-                ),
-            };
+        for old in state.revoked.iter().filter(|old| old.name == state.name) {
+            text += &format!(
+                "The key {} had this name before. It is revoked here, and its files are history. \
+                 Where it is still trusted, run `kbmail trust {} --fingerprint {}`.\n",
+                old.fingerprint, state.name, state.fingerprint
+            );
+        }
+        for peer in state.agents.iter().filter(|peer| !peer.trusted && peer.name != state.name) {
+            text += &format!(
+                "Next: `kbmail trust {}` here, and `kbmail trust {}` there.\n",
+                peer.name, state.name
+            );
         }
         text
     })
@@ -85,8 +91,11 @@ pub async fn trust(mailbox: &Mailbox, args: Trust, screen: Screen) -> Result<()>
         &format!("Let {name} give this agent work?"),
         args.yes || args.fingerprint.is_some(),
     )?;
-    mailbox.trust(&card)?;
-    screen.result(&json!({"name": name, "fingerprint": fingerprint}), || {
-        format!("{name} is trusted ({fingerprint}).")
+    let revoked = mailbox.trust(&card)?.map(|old| old.fingerprint());
+    let result = json!({"name": name, "fingerprint": fingerprint, "revoked": revoked});
+    screen.result(&result, || {
+        let old =
+            revoked.map(|old| format!(" Its old key ({old}) is revoked, and its history kept."));
+        format!("{name} is trusted ({fingerprint}).{}", old.unwrap_or_default())
     })
 }

@@ -66,7 +66,11 @@ impl Desk {
     pub async fn call<O: Operation>(&self, operation: &mut O) -> Result<O::Output> {
         operation.prepare()?;
         let mut output = match self {
-            Self::Here(clerk) => operation.perform(clerk).await?,
+            // A run shares the worker's index, which is for the worker to replace.
+            Self::Here(clerk) if clerk.run().is_some() => operation.perform(clerk).await?,
+            Self::Here(clerk) => {
+                clerk.mailbox.with_sound_index(|| operation.perform(clerk)).await?
+            }
             Self::Worker(line) => line.call(operation).await?,
         };
         operation.finish(&mut output);

@@ -1,5 +1,6 @@
 //! An agent's own folder on the local disk: its config, its key, and where the rest goes.
 
+mod backup;
 mod bell;
 mod config;
 
@@ -10,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use etcetera::BaseStrategy;
 use toml_edit::DocumentMut;
 
+pub use backup::Backup;
 pub use bell::Bell;
 pub use config::*;
 
@@ -53,6 +55,11 @@ impl Home {
         self.0.join("index.db")
     }
 
+    /// There while a damaged index cannot be removed, since another process has it open.
+    pub fn condemned_path(&self) -> PathBuf {
+        self.0.join("index.damaged")
+    }
+
     pub fn journal_path(&self) -> PathBuf {
         self.0.join("journal.db")
     }
@@ -80,7 +87,14 @@ impl Home {
     /// Windows lets nobody remove a database that is open.
     #[cfg(windows)]
     pub fn identity(&self) -> Identity {
-        Identity::default()
+        [self.condemned_path().exists().then_some(0), None, None]
+    }
+
+    /// When the key file was made here, which a copy of it does not keep.
+    pub fn birth(&self) -> String {
+        let made = self.key_path().metadata().and_then(|key| key.created().or(key.modified()));
+        made.map(|time| chrono::DateTime::<chrono::Utc>::from(time).to_rfc3339())
+            .unwrap_or_default()
     }
 
     pub fn scout_lock(&self) -> PathBuf {
@@ -113,6 +127,11 @@ impl Home {
     /// Tells whoever waits for mail that the index has changed.
     pub fn reader_bell(&self) -> Bell {
         Bell(self.0.join("bells").join("readers"))
+    }
+
+    /// What to say when its disk is full.
+    pub fn no_room(&self) -> String {
+        format!("there is no room on the disk; free some space for {}", self.0.display())
     }
 
     pub fn config(&self) -> Result<Config> {
@@ -162,8 +181,8 @@ impl Home {
         let path = self.key_path();
         let advice = || {
             format!(
-                "the key in {} is missing or damaged; restore it from your backup, or remove it \
-                 and run `kbmail init` again",
+                "the key in {} is missing or damaged; remove what is left of it, then run `kbmail \
+                 key import FILE` with your backup, or else `kbmail init` again",
                 path.display()
             )
         };
@@ -173,6 +192,10 @@ impl Home {
 
     /// Makes the folder, and a key unless there is one. Says whether the key is new.
     pub fn create(&self) -> Result<bool> {
+        self.create_with(|| Ok(SecretKey::from_seed(random()?).to_file_text()))
+    }
+
+    fn create_with(&self, key: impl FnOnce() -> Result<String>) -> Result<bool> {
         let mut builder = std::fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -182,10 +205,7 @@ impl Home {
             .with_context(|| format!("cannot create {}", self.0.display()))?;
         let is_new = !self.key_path().exists();
         if is_new {
-            write_privately(
-                &self.key_path(),
-                SecretKey::from_seed(random()?).to_file_text().as_bytes(),
-            )?;
+            write_privately(&self.key_path(), key()?.as_bytes())?;
         }
         Ok(is_new)
     }

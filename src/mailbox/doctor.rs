@@ -53,9 +53,17 @@ impl Doctor<'_> {
         let opened = Mailbox::open(home, environment)
             .map(|mailbox| (format!("agent {}", mailbox.me), mailbox));
         let mailbox = self.check("home", opened)?;
+        let databases = mailbox.check_databases().map(|was_damaged| match was_damaged {
+            true => ("the index was damaged, and has been replaced".into(), ()),
+            false => ("the index and the journal are sound".into(), ()),
+        });
+        self.check("databases", databases)?;
         match mailbox.store.backend() {
             Backend::Folder(_) => self.examine_folder(&mailbox).await?,
             Backend::Ima(store) => self.examine_ima(&mailbox, store).await?,
+        }
+        if let Ok(Some(warning)) = mailbox.twin_warning() {
+            self.say("key", Verdict::Warning, warning);
         }
         let peers = mailbox.peers().unwrap_or_default();
         match peers.iter().find(|peer| {

@@ -109,7 +109,7 @@ impl Mailbox {
             .filter(|kept| kept.scope == scope)
             .unwrap_or(Dossier { scope, ..Dossier::default() });
         if let Some((answer, request)) = task.answered_request()
-            && answer.file.is_signed()
+            && answer.file.is_in_force()
             && self.view().viewer.may_rule(&answer.file.name.sender)
             && request.file.name.sender == self.me
             && let Some((_, action)) =

@@ -29,7 +29,7 @@ const SCHEMA: &str = "
         attempts INTEGER NOT NULL,
         progress INTEGER NOT NULL
     ) WITHOUT ROWID;
-    CREATE TABLE read_mail (hash TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE read_mail (hash TEXT PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
     -- An event keeps its news until that has become posts, one for each hook and notice.
     CREATE TABLE events (id TEXT NOT NULL UNIQUE, news TEXT);
     CREATE INDEX events_new ON events (id) WHERE news IS NOT NULL;

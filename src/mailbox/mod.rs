@@ -3,6 +3,7 @@
 mod actions;
 mod allowance;
 mod approvals;
+mod archiving;
 mod attachments;
 mod dependencies;
 mod doctor;
@@ -11,11 +12,14 @@ mod events;
 mod index;
 mod journal;
 mod listening;
+mod moving;
 mod offer;
 mod outbox;
 mod posts;
 mod query;
 mod reading;
+mod repair;
+mod revocation;
 mod roster;
 mod runs;
 mod scan;
@@ -27,22 +31,27 @@ mod silence;
 mod status;
 mod sync;
 mod takeover;
+mod twin;
 mod wait;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
 pub use allowance::Usage;
+pub use archiving::Archivist;
 pub use doctor::{Finding, Verdict, examine};
 pub use dossier::{Dossier, KeptSession};
 pub use events::{Event, News};
 pub use index::Summary;
+pub use moving::{export_key, import_key};
 pub use outbox::{Delivery, Sent};
 pub use posts::Backlog;
 pub use query::Letter;
 pub use reading::{Checked, check};
+pub use repair::{check_journal, discard_index};
 pub use runs::{Progress, Report};
 pub use search::Match;
 pub use send::{Content, INPUT_LIMIT, NewTask};
@@ -54,9 +63,10 @@ use self::index::{Change, Index};
 use self::journal::Journal;
 use crate::board::Viewer;
 use crate::clock::Clock;
-use crate::home::{Config, Home};
+use crate::database::is_corrupt;
+use crate::home::{Config, Home, Revocation};
 use crate::lock::Lock;
-use crate::protocol::{AgentName, Hash, Offer, SecretKey};
+use crate::protocol::{AgentName, Hash, Offer, PublicKey, SecretKey};
 use crate::store::Store;
 use crate::store::folder::FolderStore;
 use crate::store::ima::{self, Access, ImaStore};
@@ -83,6 +93,8 @@ pub struct Mailbox {
     index: Index,
     journal: Journal,
     view: Mutex<Arc<View>>,
+    /// How many messages have been queued through it.
+    queued: AtomicU64,
 }
 
 /// The settings in force. Another process may change them at any time.
@@ -101,18 +113,29 @@ impl View {
         journal: &Journal,
         index: &rusqlite::Connection,
     ) -> Result<Arc<Self>> {
+        let is_revoked = |key: &PublicKey| config.revoked.values().any(|old| old.key == *key);
         let mut trusted = config.trust.clone();
+        trusted.retain(|_, key| !is_revoked(key));
         trusted.insert(config.name.clone(), key.public());
+        // A revoked card keeps its agent's name known until there is another.
+        let (revoked, mut cards): (Vec<_>, Vec<_>) =
+            index::cards(index)?.into_iter().partition(|card| is_revoked(&card.key));
+        for old in revoked {
+            if cards.iter().all(|card| card.name != old.name) {
+                cards.push(old);
+            }
+        }
         let viewer = Viewer {
             me: config.name.clone(),
             trusted,
-            cards: index::cards(index)?,
+            cards,
             delay: config.mailbox.delay(),
             accept_unsigned: config.accept_unsigned,
             approvers: config.approvers.clone(),
             journal: journal.origin.id.clone(),
         };
-        let digest = Hash::of(format!("{viewer:?}")).to_string();
+        let revoked: Vec<_> = config.revoked.values().map(Revocation::version).collect();
+        let digest = Hash::of(format!("{viewer:?} {revoked:?}")).to_string();
         Ok(Arc::new(Self { digest, config, viewer, offer: OnceLock::new() }))
     }
 
@@ -124,6 +147,17 @@ impl View {
 
 impl Mailbox {
     pub fn open(home: &Home, environment: &Environment) -> Result<Self> {
+        Self::open_as_it_is(home, environment).or_else(|error| {
+            if !is_corrupt(&error) {
+                return Err(error);
+            }
+            check_journal(home)?;
+            discard_index(home);
+            Self::open_as_it_is(home, environment)
+        })
+    }
+
+    fn open_as_it_is(home: &Home, environment: &Environment) -> Result<Self> {
         let (config, key, clock) = (home.config()?, home.key()?, environment.clock);
         let journal = Journal::open(home, clock)?;
         let index = Index::open(home)?;
@@ -141,7 +175,8 @@ impl Mailbox {
         };
         let me = config.name.clone();
         let view = Mutex::new(View::new(config, &key, &journal, &index.read())?);
-        let mailbox = Self { home: home.clone(), clock, me, key, store, index, journal, view };
+        let (home, queued) = (home.clone(), AtomicU64::default());
+        let mailbox = Self { home, clock, me, key, store, index, journal, view, queued };
         mailbox.redraw_if_outdated()?;
         Ok(mailbox)
     }
@@ -211,9 +246,4 @@ fn ima_account(
         clock: environment.clock,
         database: journal.database.clone(),
     }
-}
-
-/// Removes an index that SQLite found damaged, so that the next command rebuilds it.
-pub fn discard_index(home: &Home) {
-    Index::discard(home);
 }

@@ -1,5 +1,7 @@
 //! Publishing. A message is in the journal before it goes out, and until it is safe in the store.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Result, ensure};
 use rusqlite::{Connection, params};
 use serde::Serialize;
@@ -102,8 +104,12 @@ impl Mailbox {
             add(sealed.name.to_string(), sealed.text.as_bytes())?;
             Ok((sealed, parcel))
         })?;
-        self.index_own(&sealed.name, &sealed.text)?;
-        self.keep_own_parts(&sealed)?;
+        self.queued.fetch_add(1, Ordering::Relaxed);
+        // To fail now would have it sent twice. The next sync puts it on the board.
+        let noted = self.index_own(&sealed.name, &sealed.text).and(self.keep_own_parts(&sealed));
+        if let Err(error) = noted {
+            tracing::warn!("{} is in the outbox, but does not show yet: {error:#}", sealed.name);
+        }
         Ok(Sent { task: sealed.name.task.clone(), file: sealed.name.to_string(), parcel })
     }
 

@@ -175,10 +175,11 @@ impl Mailbox {
             }
         }
         if !unseen.is_empty() {
+            let now = self.clock.now().timestamp();
             // Should a power cut undo this, the mail is only shown once more.
             self.journal.database.write(Commit::Lazy, |db| {
                 unseen.iter().try_for_each(|(_, hash)| {
-                    db.run("INSERT OR IGNORE INTO read_mail VALUES (?)", [hash]).map(drop)
+                    db.run("INSERT OR IGNORE INTO read_mail VALUES (?, ?)", (hash, now)).map(drop)
                 })
             })?;
         }

@@ -2,12 +2,18 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::Mailbox;
 use super::scan::Reach;
 use super::scout::Scout;
 use super::sync::tolerate;
-use crate::protocol::{AgentName, Card, Offer, Terms};
+use super::{Effort, Mailbox};
+use crate::home::Revocation;
+use crate::protocol::{AgentName, Card, Offer, PublicKey, Terms};
 use crate::store::Backend;
+
+/// A fingerprint as people type it, without their grouping.
+pub(super) fn plain_fingerprint(typed: &str) -> String {
+    typed.replace([' ', '-', ':'], "").to_lowercase()
+}
 
 impl Mailbox {
     pub(super) async fn named_agent(&self, name: &AgentName) -> Result<AgentName> {
@@ -125,7 +131,11 @@ impl Mailbox {
     /// The card that `trust` would pin. Where several keys claim the name, only a fingerprint
     /// can say which.
     pub async fn card_to_trust(&self, name: &AgentName, fingerprint: Option<&str>) -> Result<Card> {
-        let typed = fingerprint.map(|typed| typed.replace([' ', '-', ':'], "").to_lowercase());
+        let typed = fingerprint.map(plain_fingerprint);
+        let is_revoked = |typed: &String| self.view().config.revoked.contains_key(typed);
+        if let Some(typed) = typed.as_ref().filter(|typed| is_revoked(typed)) {
+            bail!("{typed} was revoked; to undo that, remove [revoked.{typed}] from config.toml");
+        }
         let cards = || -> Vec<Card> {
             let name = self.known_as(name);
             self.view()
@@ -136,8 +146,10 @@ impl Mailbox {
                 .cloned()
                 .collect()
         };
-        let is_meant =
-            |card: &Card| typed.as_ref().is_none_or(|typed| card.key.fingerprint() == *typed);
+        let is_meant = |card: &Card| {
+            let own = card.key.fingerprint();
+            typed.as_ref().map_or(!is_revoked(&own), |typed| own == *typed)
+        };
         self.look_for_cards(|| cards().iter().any(is_meant)).await?;
 
         let mut cards = cards();
@@ -152,7 +164,15 @@ impl Mailbox {
         );
         cards.retain(is_meant);
         let pinned = self.view().viewer.trusted.get(&name).copied();
+        // The key that is replaced keeps only the files that are known by then.
+        if typed.is_some() && cards.iter().any(|card| pinned.is_some_and(|key| key != card.key)) {
+            tolerate(self.sync(Effort::Thorough).await)?;
+        }
         match &cards[..] {
+            [] if typed.is_none() => bail!(
+                "{name}'s key was revoked, and it has no other yet; run `kbmail init {name}` in a \
+                 new home first"
+            ),
             [] => bail!(
                 "no card of {name} has that fingerprint, only {fingerprints}; compare with \
                  `kbmail status` on its machine"
@@ -167,11 +187,18 @@ impl Mailbox {
         }
     }
 
-    pub fn trust(&self, card: &Card) -> Result<()> {
+    /// Revokes the key that it replaces, if there is one, and gives that.
+    pub fn trust(&self, card: &Card) -> Result<Option<PublicKey>> {
+        let old =
+            self.view().viewer.trusted.get(&card.name).copied().filter(|old| *old != card.key);
+        let revocation =
+            old.map(|old| self.pin_known(Revocation::new(card.name.clone(), old))).transpose()?;
         self.edit_config(|config| {
+            revocation.inspect(|revocation| revocation.write(config));
             let trusted = config.entry("trust").or_insert_with(toml_edit::table);
             trusted[card.name.as_str()] = toml_edit::value(card.key.to_string());
-        })
+        })?;
+        Ok(old)
     }
 
     /// Lets unsigned files count as signed ones do.
@@ -179,7 +206,7 @@ impl Mailbox {
         self.edit_config(|config| config["accept_unsigned"] = toml_edit::value(true))
     }
 
-    fn edit_config(&self, edit: impl FnOnce(&mut toml_edit::DocumentMut)) -> Result<()> {
+    pub(super) fn edit_config(&self, edit: impl FnOnce(&mut toml_edit::DocumentMut)) -> Result<()> {
         self.home.edit_config(edit)?;
         self.reload()?;
         self.home.worker_bell().ring();

@@ -60,6 +60,10 @@ impl Mailbox {
         })
     }
 
+    pub(super) fn has_run_record(&self, task: &Task) -> Result<bool> {
+        self.journal.database.read().exists("SELECT 1 FROM runs WHERE handoff = ?", [run_key(task)])
+    }
+
     /// Whether the work may have been done before, wholly or in part.
     pub fn may_be_repeat(&self, task: &Task) -> Result<bool> {
         let predates_journal =

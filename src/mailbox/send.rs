@@ -154,7 +154,7 @@ impl Mailbox {
             .cards
             .iter()
             .any(|card| card.letter == *letter && card.key != self.key.public());
-        match lost_today || letter_shared {
+        match lost_today || letter_shared || self.may_have_twin(journal)? {
             true => Ok(format!("{id}-{}", hex::encode(random::<2>()?)).parse()?),
             false => Ok(id),
         }

@@ -1,15 +1,17 @@
 //! `init`: creating a mailbox or joining one, and setting a home up for it.
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml_edit::{DocumentMut, table, value};
 
 use super::journal::Journal;
+use super::moving::ensure_outside;
 use super::reading::markers;
 use super::{Effort, Environment, Mailbox, ima_account};
 use crate::board::Arrival;
-use crate::home::{Config, Home, random};
+use crate::home::{Config, Home, Revocation, random};
 use crate::protocol::{
     AgentName, Card, Kind, Marker, RAW_SIZE_LIMIT, SecretKey, decode, normalise, plain, untwinned,
 };
@@ -61,14 +63,7 @@ async fn join(home: &Home, environment: &Environment, plan: Plan) -> Result<Join
         );
     }
     if let Location::Dir(dir) = &plan.location {
-        let inside = resolved(home.dir())?.starts_with(resolved(dir)?);
-        ensure!(
-            !inside,
-            "the home {} is inside {}, where others could read its key; choose a folder of its \
-             own for the mailbox",
-            home.dir().display(),
-            dir.display()
-        );
+        ensure_outside(home.dir(), dir)?;
     }
     let journal = if home.create()? {
         Journal::open_for_new_key(home)?
@@ -121,23 +116,39 @@ async fn join(home: &Home, environment: &Environment, plan: Plan) -> Result<Join
     };
     let mut cards = read_cards(&*store, &marker, &agents).await?;
     let card = own_card(&plan, &key, &cards, existing.as_ref(), &journal);
+    // Nothing shows that those were this agent's, but a revoked key can only keep work from running.
+    let is_newcomer = existing.is_none() || cards.iter().all(|(_, own, _)| own.key != card.key);
+    let earlier = cards.iter().map(|(_, other, _)| other).filter(|other| {
+        let is_revoked = |config: &Config| config.revoked.contains_key(&other.key.fingerprint());
+        is_newcomer
+            && (other.name == card.name && other.key != card.key)
+            && !existing.as_ref().is_some_and(is_revoked)
+    });
+    let earlier: Vec<_> = earlier.map(|old| Revocation::new(old.name.clone(), old.key)).collect();
+    if !earlier.is_empty() {
+        journal.mark_lost(environment.clock.now())?;
+    }
     let published = match cards.iter().any(|(_, known, _)| *known == card) {
         true => None,
         false => {
-            if cards.iter().any(|(_, other, _)| other.name == card.name && other.key != card.key) {
-                journal.mark_lost(environment.clock.now())?;
-            }
             let text = card.seal(&key, &marker.id);
             let stored = store
                 .put(&Area::Agents.into(), &card.file_name(), text.as_bytes(), PutMode::Durable)
                 .await?;
-            cards.push((stored.entry.clone(), card.clone(), text));
-            Some(stored.entry)
+            cards.push((stored.entry.clone(), card.clone(), text.clone()));
+            Some((stored.entry, text))
         }
     };
 
-    home.edit_config(|config| write_config(config, &card, &marker, location))?;
+    home.edit_config(|config| {
+        write_config(config, &card, &marker, location);
+        earlier.iter().for_each(|revocation| revocation.write(config));
+    })?;
     let mailbox = Mailbox::open(home, environment)?;
+    published.iter().try_for_each(|(_, text)| mailbox.hold_card(text))?;
+    for revocation in earlier {
+        mailbox.revoke(&mailbox.pin_known(revocation)?)?;
+    }
     mailbox.change(|change| {
         change.adopt_history(&marker)?;
         cards.into_iter().try_for_each(|(entry, card, text)| {
@@ -147,17 +158,17 @@ async fn join(home: &Home, environment: &Environment, plan: Plan) -> Result<Join
     })?;
     match (store.backend(), published) {
         (Backend::Folder(_), _) => mailbox.sync(Effort::Thorough).await?,
-        (Backend::Ima(_), Some(entry)) => mailbox.index.set_record(
+        (Backend::Ima(_), Some((entry, _))) => mailbox.index.set_record(
             super::scout::OwnUpload::KEY,
             &super::scout::OwnUpload::of(&entry, environment.clock.now()),
         )?,
-        (Backend::Ima(_), None) => {}
+        (Backend::Ima(_), None) => mailbox.renew_card().await?,
     }
     Ok(Joined { mailbox, created, history: marker.history.len() })
 }
 
 /// The absolute path, with links resolved as far as it exists.
-fn resolved(path: &Path) -> Result<PathBuf> {
+pub(super) fn resolved(path: &Path) -> Result<PathBuf> {
     let path = std::path::absolute(path).context("the folder's path is empty; give one")?;
     let real = path
         .ancestors()
@@ -243,8 +254,14 @@ async fn read_cards(
     marker: &Marker,
     entries: &[Entry],
 ) -> Result<Vec<(Entry, Card, String)>> {
-    let mut cards = Vec::new();
-    for entry in entries.iter().filter(|entry| Card::is_file_name(&untwinned(&entry.name))) {
+    let seq = |entry: &Entry| Card::seq_in(&untwinned(&entry.name));
+    let mut entries: Vec<_> = entries.iter().filter(|entry| seq(entry).is_some()).collect();
+    entries.sort_by_key(|entry| Reverse(seq(entry)));
+    let mut cards: Vec<(_, Card, _)> = Vec::new();
+    for entry in entries {
+        if cards.iter().any(|(_, card, _)| card.covers(&entry.name)) {
+            continue;
+        }
         // The first sync tries again, and reports what is wrong.
         let Ok(bytes) = store.get(entry.place.as_deref().unwrap_or_default(), RAW_SIZE_LIMIT).await
         else {
@@ -289,12 +306,14 @@ fn own_card(
     let pairs =
         ('A'..='Z').flat_map(|first| ('A'..='Z').map(move |second| format!("{first}{second}")));
     let free = singles.chain(pairs).find(|letter| cards().all(|card| card.letter != *letter));
-    let letter =
-        config.map(|config| config.letter.clone()).or(free).unwrap_or_else(|| "Z".to_owned());
+    let earlier = cards().find(|card| card.name == plan.name);
+    let kept = config.map(|config| &config.letter).or(earlier.map(|card| &card.letter));
+    let letter = kept.cloned().or(free).unwrap_or_else(|| "Z".to_owned());
     Card {
         name: plan.name.clone(),
         aliases: plan.aliases.clone(),
         letter,
+        nonce: None,
         key: key.public(),
         seq: 1,
         offer: super::offer::offer(config, &journal.origin.id),

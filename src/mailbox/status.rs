@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::index::Role;
 use super::outbox::Waiting;
 use super::scout::{ProbeReport, Scout};
-use super::{Mailbox, Summary};
+use super::{Mailbox, Summary, View};
 use crate::board::{Entry, Hold, Standing, Task, Urgency, Viewer};
 use crate::database::Statements;
 use crate::protocol::{AgentName, Card, Offer, Status};
@@ -32,7 +32,10 @@ pub struct State {
     pub accept_unsigned: bool,
     /// Why the last sync failed.
     pub trouble: Option<String>,
+    /// Set while another machine is using this agent's key.
+    pub twin: Option<String>,
     pub agents: Vec<Peer>,
+    pub revoked: Vec<Revoked>,
     /// How many tasks have each status.
     pub tasks: BTreeMap<String, u32>,
     pub unfinished: Vec<Unfinished>,
@@ -54,6 +57,12 @@ pub struct Peer {
     #[serde(flatten)]
     pub offer: Offer,
     pub last_heard: Option<DateTime<FixedOffset>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Revoked {
+    pub name: AgentName,
+    pub fingerprint: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -110,7 +119,11 @@ impl Mailbox {
             today: self.usage_today()?,
             accept_unsigned: view.viewer.accept_unsigned,
             trouble: self.trouble()?,
+            twin: self.twin_warning()?,
             agents: self.peers()?,
+            revoked: (view.config.revoked.values())
+                .map(|old| Revoked { name: old.name.clone(), fingerprint: old.key.fingerprint() })
+                .collect(),
             tasks: self.index.tally()?.into_iter().collect(),
             unfinished,
             advice: held.iter().any(|problem| problem.cause.starts_with(UNSIGNED)).then_some(
@@ -125,10 +138,12 @@ impl Mailbox {
         })
     }
 
-    /// Every key in the mailbox but ours.
+    /// Every key in the mailbox but ours and the revoked ones.
     pub fn peers(&self) -> Result<Vec<Peer>> {
-        let viewer = &self.view().viewer;
-        let others = viewer.cards.iter().filter(|card| card.key != self.key.public());
+        let View { viewer, config, .. } = &*self.view();
+        let others = viewer.cards.iter().filter(|card| {
+            card.key != self.key.public() && !config.revoked.contains_key(&card.key.fingerprint())
+        });
         others
             .map(|card| {
                 let heard =
@@ -348,6 +363,11 @@ pub(super) fn explain(entry: &Entry, task: &dyn Fn() -> String, viewer: &Viewer)
              file alone: {}",
             decision()
         ),
+        Standing::Held(Hold::Revoked) => format!(
+            "it is signed by a key of {sender}'s that was revoked, so it is held; if {sender} \
+             really wrote it: {}",
+            decision()
+        ),
         Standing::Forged => format!(
             "its signature does not match {sender}'s trusted key: it is forged, altered, \
              half-written or from another mailbox, and counts for nothing"
@@ -381,13 +401,15 @@ fn card_clashes(viewer: &Viewer) -> impl Iterator<Item = Problem> {
                 other.name
             )
         } else if *name == viewer.me {
-            "another key has a card under this agent's name; if that was not an earlier home of \
-             yours, tell the others not to trust it"
+            "another key has a card under this agent's name; if that is not a home of yours, tell \
+             the others not to trust it"
                 .to_owned()
         } else {
             format!(
                 "more than one key claims to be {name}, and this one is not trusted; compare \
-                 fingerprints with `kbmail status` on its machine"
+                 fingerprints with `kbmail status` on its machine. `kbmail trust {name} \
+                 --fingerprint` takes a new key, and `kbmail revoke {name} --fingerprint` keeps an \
+                 old one's files as history"
             )
         };
         Some(Problem { file: format!("agents/{}", card.file_name()), cause })

@@ -48,8 +48,11 @@ impl Mailbox {
                 .await
             }
             Backend::Ima(store) => {
-                let sent = self.flush_with_card().await;
-                Scout::take_turn(self, store).await?.once(effort).await.and(sent)
+                let sent = self.flush().await;
+                match Scout::take_turn(self, store).await?.once(effort).await.and(sent) {
+                    Ok(()) => self.renew_card().await,
+                    failed => failed,
+                }
             }
         };
         self.note_trouble(&synced)?;
@@ -92,6 +95,7 @@ impl Mailbox {
         if outcome.is_ok() && !self.has_synced()? {
             self.index.set_record("synced", &true)?;
         }
+        self.complete_revocations()?;
         Ok(is_news)
     }
 }

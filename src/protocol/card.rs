@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::header::HeaderWriter;
-use super::{AgentName, Header, Invalid, Label, PublicKey, SecretKey, Terms, invalid};
+use super::{AgentName, Header, Invalid, Label, PublicKey, SecretKey, Terms, invalid, plain};
 
 /// A card shows that its writer holds the key, and nothing more; `trust` ties the key to a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub struct Card {
     /// Of the cards for one name and key, the highest stands.
     pub seq: u32,
     pub offer: Offer,
+    /// Keeps two copies of one home from writing the very same card.
+    pub nonce: Option<String>,
 }
 
 /// What the others need to know of an agent's settings. Its own config still decides.
@@ -56,8 +58,22 @@ impl Card {
 
     /// Whether a file in `agents/` is meant as a card.
     pub fn is_file_name(name: &str) -> bool {
-        let parts: Vec<_> = name.strip_suffix(".md").unwrap_or_default().split('-').collect();
-        matches!(parts[..], [_, fingerprint, seq] if fingerprint.len() == 20 && seq.parse::<u32>().is_ok())
+        Self::seq_in(name).is_some()
+    }
+
+    /// The number in a card's file name.
+    pub fn seq_in(name: &str) -> Option<u32> {
+        match name.strip_suffix(".md")?.split('-').collect::<Vec<_>>()[..] {
+            [_, fingerprint, seq] if fingerprint.len() == 20 => seq.parse().ok(),
+            _ => None,
+        }
+    }
+
+    /// Whether a file of this name is this card or an earlier one, and so not worth reading.
+    pub fn covers(&self, file_name: &str) -> bool {
+        let name = plain(file_name);
+        Self::seq_in(&name)
+            .is_some_and(|seq| seq <= self.seq && Self { seq, ..self.clone() }.file_name() == name)
     }
 
     pub fn seal(&self, key: &SecretKey, mailbox: &str) -> String {
@@ -71,6 +87,7 @@ impl Card {
             .list("workspaces", &self.offer.workspaces)
             .list("approvers", &self.offer.approvers)
             .optional("journal", self.offer.journal.as_ref())
+            .optional("nonce", self.nonce.as_ref())
             .with_body(&format!("# {}\nFingerprint: {}", self.name, self.key.fingerprint()));
         key.sign(mailbox, &self.file_name(), &text)
     }
@@ -90,6 +107,7 @@ impl Card {
                 approvers: header.list("approvers")?,
                 journal: header.optional("journal")?,
             },
+            nonce: header.optional("nonce")?,
         })
     }
 

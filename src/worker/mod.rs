@@ -21,13 +21,16 @@ use self::assignment::Crew;
 use self::round::End;
 use crate::agent::Runner;
 use crate::board::Task;
+use crate::database::{is_corrupt, is_full};
 use crate::home::Identity;
 use crate::lock::Lock;
-use crate::mailbox::{Effort, Follower, Mailbox};
+use crate::mailbox::{Archivist, Effort, Follower, Mailbox};
 use crate::notice::Herald;
 
 /// How long a stopping worker tries to send what it has. The outbox keeps the rest.
 const LAST_SEND: Duration = Duration::from_secs(3);
+/// How often a write is tried again while the home's disk is full.
+const UNTIL_ROOM: Duration = Duration::from_secs(1);
 
 /// A task's id and its opener.
 type Key = (String, String);
@@ -38,6 +41,7 @@ pub struct Worker {
     crew: Crew,
     follower: Follower,
     herald: Herald,
+    archivist: Archivist,
     wake: Arc<Notify>,
     rounds: JoinSet<Result<End>>,
     running: HashMap<Key, Running>,
@@ -72,6 +76,7 @@ impl Worker {
         Ok(Self {
             follower: Follower::new(mailbox.clone(), wake.clone()),
             herald: Herald::start(mailbox.clone()),
+            archivist: Archivist::new(mailbox.clone()),
             home_identity: home.identity(),
             mailbox,
             crew: Crew { chosen: runner },
@@ -108,18 +113,39 @@ impl Worker {
 
     /// Works until dropped or displaced, or until the home's own files fail it.
     pub async fn run(&mut self) -> Result<()> {
+        let mut was_full = false;
         while !self.is_displaced() {
-            self.follow_config();
-            let mut pause = self.follower.step().await?;
-            if self.follower.has_read_store() {
-                self.dispatch()?;
+            // The runs go on meanwhile, and keep their reports until there is room.
+            let (pause, has_no_room) = match self.take_turn().await {
+                Ok(pause) => (pause, false),
+                Err(error) if is_full(&error) => (UNTIL_ROOM, true),
+                Err(error) => return Err(error),
+            };
+            if has_no_room && !was_full {
+                tracing::warn!("{}", self.mailbox.home().no_room());
             }
-            let retry =
-                self.deferred.values().map(|(at, _)| *at).filter(|at| *at > Instant::now()).min();
-            pause = pause.min(retry.map_or(pause, |at| at - Instant::now()));
-            self.rest(pause).await?;
+            was_full = has_no_room;
+            match self.rest(pause).await {
+                Err(error) if !is_full(&error) => return Err(error),
+                _ => {}
+            }
         }
         Ok(())
+    }
+
+    /// Gives the time until the next turn.
+    async fn take_turn(&mut self) -> Result<Duration> {
+        self.follow_config()?;
+        let pause = self.follower.step().await?;
+        if self.follower.has_read_store() {
+            self.dispatch()?;
+            if self.archivist.step().await? {
+                return Ok(Duration::ZERO);
+            }
+        }
+        let retry =
+            self.deferred.values().map(|(at, _)| *at).filter(|at| *at > Instant::now()).min();
+        Ok(pause.min(retry.map_or(pause, |at| at - Instant::now())))
     }
 
     /// Does all that is due, and returns.
@@ -132,6 +158,7 @@ impl Worker {
                 self.herald.finish().await;
                 // The herald may have queued something for the spokesperson.
                 sent.and(self.mailbox.flush().await)?;
+                while self.archivist.step().await? {}
                 return self.mailbox.secure().await;
             }
             let pause = self.follower.step().await?;
@@ -168,6 +195,7 @@ impl Worker {
         };
         let cause = match ended {
             Ok((_, Ok(End::Deferred(cause)))) => cause,
+            Ok((_, Err(error))) if is_corrupt(&error) => return Err(error),
             Ok((_, Err(error))) => format!("{error:#}"),
             Err(error) if error.is_panic() => return Err(error.into()),
             Ok((_, Ok(End::Settled))) | Err(_) => {
@@ -182,11 +210,15 @@ impl Worker {
     }
 
     /// A config that no longer reads leaves the last good one in force.
-    fn follow_config(&mut self) {
-        let trouble = self.mailbox.reload().err().map(|error| format!("{error:#}"));
+    fn follow_config(&mut self) -> Result<()> {
+        let trouble = match self.mailbox.reload() {
+            Err(error) if is_corrupt(&error) => return Err(error),
+            reloaded => reloaded.err().map(|error| format!("{error:#}")),
+        };
         if let Some(cause) = trouble.as_ref().filter(|_| trouble != self.config_trouble) {
             tracing::warn!("{cause}");
         }
         self.config_trouble = trouble;
+        Ok(())
     }
 }

@@ -30,6 +30,9 @@ pub enum End {
 impl Round {
     pub async fn run(self) -> Result<End> {
         let (mailbox, task) = (&self.mailbox, &self.task);
+        if let Some(cause) = mailbox.why_not_ours_yet(task)? {
+            return Ok(End::Deferred(cause));
+        }
         match mailbox.progress(task)? {
             Progress::Finished => {
                 return Ok(End::Deferred(

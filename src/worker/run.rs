@@ -8,12 +8,14 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 
+use super::UNTIL_ROOM;
 use super::assignment::Assignment;
 use super::round::{End, Round};
 use super::supervisor::Watch;
 use crate::agent::{Guard, Job, Leeway, OUT_VARIABLE, Outcome, Policy, Runner, Session};
 use crate::board::Task;
 use crate::context::{self, Brief};
+use crate::database::is_full;
 use crate::desk::{self, Channel};
 use crate::mailbox::{Content, Dossier, PAUSED, Progress, Report};
 use crate::protocol::{Hash, Part, Request, Status};
@@ -108,7 +110,7 @@ impl<'a> Run<'a> {
                 return self.ask(request);
             }
             let cause = match outcome {
-                Some(Ok(Outcome::Answer(text))) => return self.deliver(text),
+                Some(Ok(Outcome::Answer(text))) => return self.hand_in(text).await,
                 Some(Ok(Outcome::Unavailable(cause))) => return self.suspend(&cause),
                 Some(Ok(Outcome::Failure(cause))) => cause,
                 Some(Ok(Outcome::Halted)) => "the agent stopped without an answer".to_owned(),
@@ -186,6 +188,25 @@ impl<'a> Run<'a> {
         self.round.mailbox.suspend_run(&self.round.task).map(|()| End::Settled)
     }
 
+    /// A full disk must not cost the work that was done.
+    async fn hand_in(&self, answer: String) -> Result<End> {
+        let mut has_waited = false;
+        loop {
+            match self.deliver(answer.clone()) {
+                Err(error) if is_full(&error) && !self.has_reported()? => {}
+                outcome => return outcome,
+            }
+            if !std::mem::replace(&mut has_waited, true) {
+                self.log("keeping its report until the disk has room");
+            }
+            tokio::time::sleep(UNTIL_ROOM).await;
+        }
+    }
+
+    fn has_reported(&self) -> Result<bool> {
+        Ok(self.round.mailbox.progress(&self.round.task)? == Progress::Finished)
+    }
+
     fn deliver(&self, answer: String) -> Result<End> {
         let (round, workspace) = (self.round, &self.job.workspace);
         self.watch.keep(&self.runner_name)?;
@@ -199,8 +220,7 @@ impl<'a> Run<'a> {
         });
         // Never run the agent again because its files could not be posted.
         with_files.or_else(|error| {
-            // The report is in the outbox, and only a step after that failed.
-            if round.mailbox.progress(&round.task)? == Progress::Finished {
+            if is_full(&error) || self.has_reported()? {
                 return Err(error);
             }
             // The next round would empty the folder.

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod approvals;
+mod archiving;
 mod bad_files;
 mod board;
 mod by_hand;
@@ -14,6 +15,7 @@ mod ima_commands;
 mod ima_day;
 mod ima_faults;
 mod leases;
+mod lost_machine;
 mod mcp;
 mod model;
 mod notices;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::support::{World, by_hand, eventually, on_both_stores};
+use crate::support::{Chat, Machine, World, by_hand, eventually, on_both_stores};
 
 on_both_stores!(
     a_killed_run_ends_in_one_report,
@@ -163,6 +163,91 @@ fn a_lost_or_damaged_index_is_rebuilt(world: World) {
         hermes.work(&steps);
         assert_eq!((hermes.status_of(&task), world.runs().len()), ("done".into(), 1));
     }
+}
+
+/// Ways to damage an index, each given its file and its log.
+const HARMS: [fn(&mut Vec<u8>, &mut Vec<u8>); 7] = [
+    |file, _| file.truncate(file.len() / 2),
+    |file, _| file.truncate(4096),
+    |file, _| file[4096..].fill(0x5a),
+    |file, _| {
+        let third = file.len() / 3;
+        fastrand::Rng::with_seed(1).fill(&mut file[third..2 * third]);
+    },
+    // SQLite itself notices nothing of this one.
+    |file, _| {
+        let found = file.windows(6).enumerate().filter(|(_, word)| word == b"answer");
+        found.map(|(at, _)| at).collect::<Vec<_>>().into_iter().for_each(|at| file[at] = b'u');
+    },
+    |_, log| *log = vec![0x5a; 50_000],
+    |_, log| log.truncate(log.len() / 2),
+];
+
+fn damage_index(machine: &Machine, harm: fn(&mut Vec<u8>, &mut Vec<u8>)) {
+    let paths = ["index.db", "index.db-wal"].map(|name| machine.home.join(name));
+    let log = fs::read(&paths[1]).unwrap();
+    let database = rusqlite::Connection::open(&paths[0]).unwrap();
+    database.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+    drop(database);
+    let (mut file, mut harmed_log) = (fs::read(&paths[0]).unwrap(), log.clone());
+    harm(&mut file, &mut harmed_log);
+    fs::write(&paths[0], file).unwrap();
+    if harmed_log != log {
+        fs::write(&paths[1], harmed_log).unwrap();
+    }
+}
+
+#[test]
+fn commands_and_chats_rebuild_an_index_however_it_is_damaged() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    let task = daji.send(&["Go."]);
+    let steps = ["count", &world.counter(), "say", "The answer."];
+    hermes.work(&steps);
+    let mut chat = Chat::open(&daji);
+    for harm in HARMS {
+        daji.ok(&["list"]);
+        damage_index(&daji, harm);
+        assert!(daji.ok(&["show", &task]).contains("The answer."));
+        damage_index(&daji, harm);
+        assert!(chat.ok("show", json!({"task": task})).contains("The answer."));
+        damage_index(&daji, harm);
+        daji.send(&["Another."]);
+        damage_index(&daji, harm);
+        daji.ok(&["doctor"]);
+        damage_index(&hermes, harm);
+        hermes.work(&steps);
+    }
+    let tasks = 1 + HARMS.len();
+    assert_eq!((world.runs().len(), reports(&world).len()), (tasks, tasks));
+}
+
+/// Windows lets nobody cut a file short that is mapped or locked.
+#[cfg(unix)]
+#[test]
+fn a_worker_rebuilds_its_index_as_often_as_it_is_damaged() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    let worker = hermes.start(&["count", &world.counter(), "say", "The answer."]);
+    daji.report(&daji.send(&["Before."]));
+    for (times, harm) in HARMS[1..3].iter().cycle().take(3).enumerate() {
+        eventually("the worker rests", || hermes.json(&["status"])["outbox"] == json!([]));
+        damage_index(&hermes, *harm);
+        assert_eq!(daji.report(&daji.send(&["After."]))["body"], "The answer.");
+        assert!(worker.log().matches("being rebuilt").count() > times);
+    }
+    assert_eq!(world.runs().len(), 4);
+}
+
+#[test]
+fn a_damaged_journal_is_named_and_left_to_the_owner() {
+    let world = World::folder();
+    let (daji, _hermes) = world.pair();
+    daji.lose(|name| name.starts_with("journal.db"));
+    fs::write(daji.home.join("journal.db"), [7; 9000]).unwrap();
+    assert!(daji.fails(&["send", "Go."]).contains("the journal is damaged"));
+    daji.lose(|name| name.starts_with("journal.db"));
+    daji.send(&["Go."]);
 }
 
 /// Windows lets nobody remove a database that is open.

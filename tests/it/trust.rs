@@ -133,6 +133,7 @@ fn the_owner_can_accept_unsigned_mail(world: World) {
 
 fn a_second_card_for_a_name_takes_nothing_over(world: World) {
     let (daji, hermes) = world.pair();
+    daji.ok(&["run", "--once"]);
     let (second, [kind, place]) = (world.machine("second"), world.location());
     let joined = second.json(&["init", "daji", &kind, &place]);
     let fingerprint = joined["fingerprint"].as_str().unwrap();
@@ -143,7 +144,9 @@ fn a_second_card_for_a_name_takes_nothing_over(world: World) {
     assert!(hermes.fails(&["trust", "daji", "--yes"]).contains("--fingerprint"));
     let problems = hermes.json(&["status"])["problems"].to_string();
     assert!(problems.contains("more than one key") && problems.contains(fingerprint), "{problems}");
-    assert!(second.ok(&["status"]).contains("another key has a card under this agent's name"));
+    assert!(second.ok(&["status"]).contains("revoked"));
+    daji.ok(&["run", "--once"]);
+    assert!(daji.ok(&["status"]).contains("another key has a card under this agent's name"));
 
     hermes.ok(&["trust", "daji", "--fingerprint", fingerprint]);
     assert_eq!(work(&world, &hermes), 2);

@@ -1,8 +1,10 @@
 //! `config.toml`: who this agent is, where its mailbox is, and whom it trusts.
 
+mod archiving;
 mod model;
 mod notice;
 mod policy;
+mod revocation;
 mod role;
 mod runner;
 mod sandbox;
@@ -17,6 +19,7 @@ use serde::Deserialize;
 pub use model::ModelConfig;
 pub use notice::{EventKind, HookConfig, NoticeConfig, Secret, Service};
 pub use policy::{Access, PolicyConfig, Rule, plain_words};
+pub use revocation::{Pin, Revocation};
 pub use role::{Role, Tier, Tool};
 pub use runner::{RunnerConfig, RunnerKind};
 pub use sandbox::{FullPath, SandboxConfig, expand_tilde};
@@ -40,6 +43,9 @@ pub struct Config {
     pub mailbox: MailboxConfig,
     #[serde(default)]
     pub trust: BTreeMap<AgentName, PublicKey>,
+    /// By fingerprint.
+    #[serde(default)]
+    pub revoked: BTreeMap<String, Revocation>,
     #[serde(default)]
     pub worker: WorkerConfig,
     #[serde(default)]
@@ -114,6 +120,9 @@ pub struct WorkerConfig {
     pub tokens_per_day: u64,
     pub max_rounds: u16,
     pub max_hops: u32,
+    /// How long after its report was read a task of ours is archived.
+    #[serde(with = "archiving")]
+    pub archive_after: Option<Duration>,
 }
 
 impl Default for WorkerConfig {
@@ -129,6 +138,7 @@ impl Default for WorkerConfig {
             tokens_per_day: 10_000_000,
             max_rounds: 50,
             max_hops: 4,
+            archive_after: archiving::DEFAULT,
         }
     }
 }

@@ -65,7 +65,7 @@ impl Change<'_> {
             let awaited = "DELETE FROM places WHERE task = ? AND plain = ? AND place GLOB '[?]*' \
                            RETURNING arrival";
             if let Some(first_seen) = self.db.first(awaited, [&task, &plain])? {
-                (arrival, is_news) = (super::places::arrival(first_seen), false);
+                (arrival, is_news) = (super::places::arrival(first_seen)?, false);
             }
         }
         if is_history(self.db, &entry.name)? {

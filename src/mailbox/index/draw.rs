@@ -5,11 +5,13 @@ use rusqlite::{Connection, params};
 
 use super::Change;
 use super::places::{PATIENT_TRIES, Role, arrival};
-use crate::board::{self, Arrival, Body, Due, Entry, File, Proof, Standing, Task};
+use super::proof::{TEXT_COLUMNS, Text};
+use crate::board::{self, Arrival, Body, Due, Entry, File, Standing, Task};
 use crate::database::{Records, Statements};
 use crate::mailbox::View;
 use crate::mailbox::status::explain;
-use crate::protocol::{FileName, Message, Status, is_signed};
+use crate::mailbox::twin::FOREIGN_FILE;
+use crate::protocol::{FileName, Message, PublicKey, Status};
 
 pub(super) fn is_drawn_for(db: &Connection, view: &View) -> Result<bool> {
     Ok(db.record::<String>("view")?.as_ref() == Some(&view.digest))
@@ -17,7 +19,7 @@ pub(super) fn is_drawn_for(db: &Connection, view: &View) -> Result<bool> {
 
 /// The tasks of one id, by its key.
 pub fn load(db: &Connection, task: &str, view: &View) -> Result<Vec<Task>> {
-    Ok(board::resolve(files(db, task, view, |_, _| Ok(()))?, &view.viewer))
+    Ok(board::resolve(files(db, task, view, |_, _, _| Ok(()))?, &view.viewer))
 }
 
 /// `verified` hears of each signature checked here for the first time, with its text's row.
@@ -25,35 +27,21 @@ fn files(
     db: &Connection,
     task: &str,
     view: &View,
-    mut verified: impl FnMut(i64, &File) -> Result<()>,
+    mut verified: impl FnMut(i64, &File, PublicKey) -> Result<()>,
 ) -> Result<Vec<File>> {
     let viewer = &view.viewer;
-    let mut files = db.rows(
-        "SELECT rowid, name, arrival, signer, text FROM texts WHERE task = ?",
-        [task],
-        |row| {
-            let name: FileName = row.get_ref(1)?.as_str()?.parse()?;
-            let (signer, text) = (row.get::<_, Option<String>>(3)?, row.get_ref(4)?.as_str()?);
-            let key = viewer.trusted.get(&viewer.resolve(&name.sender));
-            let known_good = signer.is_some() && key.map(ToString::to_string) == signer;
-            let proof = match key {
-                _ if known_good => Proof::Signed,
-                _ if !is_signed(text) => Proof::Unsigned,
-                None => Proof::UnknownKey,
-                Some(key) if key.signed(&view.config.mailbox.id, &name.key(), text) => {
-                    Proof::Signed
-                }
-                Some(_) => Proof::Forged,
-            };
-            // Only history gets into the index without having parsed.
-            let body = Some(Body { message: Message::parse_history(&name, text), proof });
-            let file = File { name, body, arrival: arrival(row.get(2)?) };
-            if proof == Proof::Signed && !known_good {
-                verified(row.get(0)?, &file)?;
-            }
-            Ok(file)
-        },
-    )?;
+    let texts = format!("SELECT {TEXT_COLUMNS} FROM texts WHERE task = ?");
+    let mut files = db.rows(&texts, [task], |row| {
+        let text = Text::of(row)?;
+        let (proof, key) = text.proof(view);
+        // Only history gets into the index without having parsed.
+        let body = Some(Body { message: Message::parse_history(&text.name, text.text), proof });
+        let file = File { name: text.name, body, arrival: text.arrival };
+        if let Some(key) = key.filter(|_| text.signer.is_none()) {
+            verified(text.row, &file, key)?;
+        }
+        Ok(file)
+    })?;
     let names = "SELECT name, arrival, tries FROM places WHERE task = ? AND role = ? AND hash IS \
                  NULL AND (unread OR arrival = ?)";
     let unread =
@@ -61,7 +49,7 @@ fn files(
             let name: FileName = row.get_ref(0)?.as_str()?.parse()?;
             // An unreadable file of our own may be the report that shows the work was done.
             let awaited = row.get::<_, u32>(2)? < PATIENT_TRIES || name.sender == viewer.me;
-            Ok(awaited.then_some(File { name, body: None, arrival: arrival(row.get(1)?) }))
+            Ok(awaited.then_some(File { name, body: None, arrival: arrival(row.get(1)?)? }))
         })?;
     files.extend(unread.into_iter().flatten());
     Ok(files)
@@ -84,7 +72,9 @@ impl Change<'_> {
     }
 
     fn draw(&self, key: &str, view: &View) -> Result<()> {
-        let files = files(self.db, key, view, |row, file| self.note_signature(row, file, view))?;
+        let files = files(self.db, key, view, |row, file, signer| {
+            self.note_signature(row, file, signer, view)
+        })?;
         let tasks = board::resolve(files, &view.viewer);
         let openers: Vec<_> = tasks.iter().map(|task| task.opener.as_str()).collect();
         for opener in self.db.column::<String>("SELECT opener FROM tasks WHERE task = ?", [key])? {
@@ -117,10 +107,17 @@ impl Change<'_> {
         })
     }
 
-    fn note_signature(&self, row: i64, file: &File, view: &View) -> Result<()> {
+    fn note_signature(&self, row: i64, file: &File, key: PublicKey, view: &View) -> Result<()> {
         let sender = view.viewer.resolve(&file.name.sender);
-        let key = view.viewer.trusted.get(&sender).map(ToString::to_string);
-        self.db.run("UPDATE texts SET signer = ? WHERE rowid = ?", params![key, row])?;
+        self.db
+            .run("UPDATE texts SET signer = ? WHERE rowid = ?", params![key.to_string(), row])?;
+        if !file.is_in_force() {
+            return Ok(());
+        }
+        // What this home writes is in the index, with its signer, before it is in the store.
+        if sender == view.viewer.me && file.arrival == Arrival::Fresh {
+            self.db.set_record(FOREIGN_FILE, &self.now)?;
+        }
         // Of a file that was waiting when this index was made, only the sender's clock knows the age.
         let stated = file
             .message()

@@ -3,6 +3,7 @@
 mod changes;
 mod draw;
 mod places;
+mod proof;
 mod tasks;
 
 use std::collections::BTreeSet;
@@ -16,6 +17,7 @@ use serde::Serialize;
 pub use changes::Reading;
 pub use draw::load;
 pub use places::{PATIENT_TRIES, Place, Role, cards};
+pub use proof::{TEXT_COLUMNS, Text};
 pub use tasks::Summary;
 
 use super::View;
@@ -38,6 +40,9 @@ pub struct Change<'a> {
 
 impl Index {
     pub fn open(home: &Home) -> Result<Self> {
+        if cfg!(windows) && home.condemned_path().exists() {
+            Self::discard(home);
+        }
         let open =
             || Database::open(&home.index_path(), include_str!("schema.sql"), Commit::Disposable);
         let database = open().or_else(|error| {
@@ -54,6 +59,25 @@ impl Index {
         for ending in ["db-wal", "db-shm", "db"] {
             _ = std::fs::remove_file(home.index_path().with_extension(ending));
         }
+        // Windows removes no file that a worker has open, so this asks the worker to.
+        if cfg!(windows) && home.index_path().exists() {
+            _ = std::fs::write(home.condemned_path(), "");
+        } else {
+            _ = std::fs::remove_file(home.condemned_path());
+        }
+        home.worker_bell().ring();
+    }
+
+    /// Carries on with an empty index.
+    pub fn replace(&self, home: &Home) -> Result<()> {
+        self.0.replace(|| {
+            Self::discard(home);
+            Ok(Self::open(home)?.0)
+        })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.0.check()
     }
 
     pub fn read(&self) -> MutexGuard<'_, Connection> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rusqlite::{Connection, Params, params};
 
 use super::Index;
@@ -37,8 +37,9 @@ pub struct Place {
     pub retry_at: Option<i64>,
 }
 
-pub(super) fn arrival(code: u8) -> Arrival {
-    [Arrival::History, Arrival::Partial, Arrival::Backlog, Arrival::Fresh][usize::from(code)]
+pub(super) fn arrival(code: u8) -> Result<Arrival> {
+    let all = [Arrival::History, Arrival::Partial, Arrival::Backlog, Arrival::Fresh];
+    all.get(usize::from(code)).copied().context("no such arrival")
 }
 
 impl Role {
@@ -89,7 +90,7 @@ pub(super) fn places(db: &Connection, condition: &str, params: impl Params) -> R
             entry: Entry { place, folder, name: row.get(3)?, stamp: row.get(4)? },
             role: [Role::Message, Role::Card, Role::Attachment, Role::Copy, Role::Other]
                 [usize::from(row.get::<_, u8>(5)?)],
-            arrival: arrival(row.get(6)?),
+            arrival: arrival(row.get(6)?)?,
             unread: row.get(7)?,
             hash: row.get(8)?,
             problem: row.get(9)?,

@@ -1,5 +1,6 @@
 //! Downloads: each file once, and only those that an action or a person needs.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use super::predict::query_for;
 use super::state::Probe;
 use crate::board::{Arrival, Standing, Task, Urgency};
 use crate::mailbox::index::{PATIENT_TRIES, Place, Reading, Role};
-use crate::protocol::{FileName, Status, TaskId};
+use crate::protocol::{Card, FileName, Status, TaskId, plain};
 use crate::store::ima::Quota;
 
 /// Downloads left over this close to the reset go to older history, but for a few.
@@ -60,14 +61,11 @@ impl Scout<'_> {
     }
 
     pub(super) async fn download_cards(&mut self) -> Result<()> {
-        for place in self.mailbox.index.unread_cards()? {
-            let is_known = self
-                .mailbox
-                .view()
-                .viewer
-                .cards
-                .iter()
-                .any(|card| card.file_name() == crate::protocol::plain(&place.entry.name));
+        let mut places = self.mailbox.index.unread_cards()?;
+        places.sort_by_key(|place| Reverse(Card::seq_in(&plain(&place.entry.name))));
+        for place in places {
+            let is_known =
+                self.mailbox.view().viewer.cards.iter().any(|card| card.covers(&place.entry.name));
             if !is_known
                 && place.entry.place.is_some()
                 && self.is_ready(&place)
