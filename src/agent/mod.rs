@@ -27,7 +27,7 @@ use async_trait::async_trait;
 
 pub use action::{Action, Effect};
 pub use command::CommandRunner;
-pub use edge::{Edge, children, resolve};
+pub use edge::{Edge, children, folder_in, resolve};
 pub use hook::{HOOK_LOG, run_hook};
 pub use launch::{Program, quote};
 pub use mail_server::MailServer;

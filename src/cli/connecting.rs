@@ -91,9 +91,10 @@ fn describe(plan: &Plan, dry_run: bool, undo: bool) -> String {
         (false, true) => "Removed",
         (false, false) => "Wrote",
     };
+    let link = if undo { "from" } else { "to" };
     let mut text: String = plan.command.iter().map(|it| format!("Found {it}\n")).collect();
     for change in &plan.changes {
-        text += &format!("{verb} {}: {}\n", change.what, change.file.display());
+        text += &format!("{verb} {} {link} {}\n", change.what, change.file.display());
         if dry_run {
             text.extend(change.sets.iter().map(|line| format!("  {line}\n")));
         }

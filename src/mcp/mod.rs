@@ -14,6 +14,7 @@ use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 
 use self::handover::Handover;
+use crate::database::is_corrupt;
 use crate::desk::{Call, Desk, Tool};
 
 /// Clients give up on a call after a minute.
@@ -93,6 +94,9 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let result = match self.answer(request, context).await {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+            Err(error) if is_corrupt(&error) => CallToolResult::error(vec![ContentBlock::text(
+                "a database in kbmail's home is damaged; `kbmail status` rebuilds the index",
+            )]),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]),
         };
         Ok(result.into())

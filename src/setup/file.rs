@@ -42,13 +42,15 @@ impl Change {
     ) -> Result<Self> {
         let before = read(&file)?;
         let edited = || -> Result<_> {
-            let (text, habits) = Habits::of(&text_of(before.as_deref().unwrap_or_default())?);
+            let saved = text_of(before.as_deref().unwrap_or_default())?;
+            let text = plain(&saved);
+            ensure!(!text.contains('\r'), "a line ends in CR alone; save it with LF or CRLF");
             let mut document = Document::parse(&file, text.clone())?;
             edit(&mut document)?;
             let after = match document.is_blank() && !file.is_symlink() {
                 _ if document.text == text => before.clone(),
                 true => None,
-                false => Some(habits.restore(&document.text).into_bytes()),
+                false => Some(in_style_of(&saved, &document.text).into_bytes()),
             };
             Ok((after, document.written))
         };
@@ -118,29 +120,35 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     Ok(Some(bytes))
 }
 
-/// What an editor leaves in a file besides its text.
-struct Habits {
-    has_bom: bool,
-    line_end: &'static str,
-    lacks_last_line_end: bool,
+/// A file's text as editors want it: no byte order mark, and LF at the end of every line.
+fn plain(saved: &str) -> String {
+    let lines = saved.trim_start_matches(BOM).lines();
+    lines.flat_map(|line| [line, "\n"]).collect()
 }
 
-impl Habits {
-    /// Gives the text without them. A file with mixed line ends gets its commonest.
-    fn of(saved: &str) -> (String, Self) {
-        let mut text = saved.trim_start_matches(BOM).replace("\r\n", "\n").replace('\r', "\n");
-        let is_commonest = |end| saved.matches(end).count() * 2 > text.matches('\n').count();
-        let habits = Self {
-            has_bom: saved.starts_with(BOM),
-            line_end: ["\r\n", "\r"].into_iter().find(|&end| is_commonest(end)).unwrap_or("\n"),
-            lacks_last_line_end: !text.is_empty() && !text.ends_with('\n'),
-        };
-        text.extend(habits.lacks_last_line_end.then_some('\n'));
-        (text, habits)
+/// Takes plain text back to the habits of the file as it was saved.
+fn in_style_of(saved: &str, text: &str) -> String {
+    let bom = if saved.starts_with(BOM) { BOM } else { "" };
+    let mut old = saved[bom.len()..].split_inclusive('\n').peekable();
+    let mut new = text.lines().peekable();
+    // The lines before and after the change keep their own ends, in case those are mixed.
+    let is_same = |old: &str, new: &str| old.ends_with('\n') && old.lines().eq([new]);
+    let mut head = bom.to_owned();
+    while let Some(line) = old.next_if(|old| new.next_if(|new| is_same(old, new)).is_some()) {
+        head += line;
     }
-
-    fn restore(&self, text: &str) -> String {
-        let text = text.strip_suffix('\n').filter(|_| self.lacks_last_line_end).unwrap_or(text);
-        format!("{}{}", if self.has_bom { BOM } else { "" }, text.replace('\n', self.line_end))
+    let (mut old, mut new): (Vec<_>, Vec<_>) = (old.collect(), new.collect());
+    let mut tail = Vec::new();
+    while let Some(line) = old.pop_if(|old| new.pop_if(|new| is_same(old, new)).is_some()) {
+        tail.push(line);
     }
+    // What was changed goes by the first line that it replaces, or else by the commonest end.
+    let sample = old.first().filter(|line| line.ends_with('\n')).unwrap_or(&saved);
+    let is_crlf = sample.matches("\r\n").count() * 2 > sample.matches('\n').count();
+    let usual = if is_crlf { "\r\n" } else { "\n" };
+    head.extend(new.into_iter().flat_map(|line| [line, usual]).chain(tail.into_iter().rev()));
+    let lacks_last_end = saved.len() > bom.len() && !saved.ends_with('\n');
+    let end =
+        head.strip_suffix('\n').filter(|_| lacks_last_end).map(|it| it.trim_end_matches('\r'));
+    end.unwrap_or(&head).to_owned()
 }

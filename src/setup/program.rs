@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Agent;
 use super::agents::Places;
-use crate::agent::{children, quote};
+use crate::agent::{children, folder_in, quote};
 
 /// Gives the command that starts it.
 pub fn find(agent: Agent, places: &Places) -> Option<String> {
@@ -52,8 +52,4 @@ fn node(places: &Places) -> Option<PathBuf> {
 /// Goes by PATHEXT, as a search of PATH does.
 fn program_in(folders: impl IntoIterator<Item = PathBuf>, name: &str) -> Option<PathBuf> {
     folders.into_iter().find_map(|folder| which::which(folder.join(name)).ok())
-}
-
-fn folder_in(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }

@@ -130,6 +130,8 @@ fn the_channel_needs_its_token_and_closes_with_the_run() {
     assert_eq!(ask(&"0".repeat(token.len()), json!(["list", {}])), "");
     assert!(ask(token, json!(["list", {}])).contains(&run.task));
     assert!(ask(token, json!(["approve", {"task": run.task}])).contains("no operation"));
+    let oversized = json!(["list", {"padding": "x".repeat(100 << 20)}]);
+    assert!(!ask(token, oversized).contains(&run.task));
     assert!(ask(token, json!("nonsense")).contains("Err"));
 
     world.save("end", "");

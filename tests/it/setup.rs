@@ -76,7 +76,7 @@ fn a_config_is_only_added_to_and_undo_restores_its_bytes() {
     let own = text(&solo.home.join("config.toml"));
     for (agent, config) in CONFIGS {
         let notepad = format!("\u{feff}{}", config.trim_end().replace('\n', "\r\n"));
-        for before in [config.to_string(), notepad] {
+        for before in [config.to_string(), notepad, config.replacen('\n', "\r\n", 1)] {
             let path = config_of(&solo, agent);
             save(&path, &before);
             let preview = solo.json(&["setup", agent, "--dry-run"]);
@@ -96,7 +96,7 @@ fn a_config_is_only_added_to_and_undo_restores_its_bytes() {
                 "{before} became {after}"
             );
             assert!(after.contains("--home"), "{after}");
-            if before.contains('\r') {
+            if before.starts_with('\u{feff}') && before.contains('\r') {
                 assert_eq!(after.matches('\n').count(), after.matches("\r\n").count(), "{after:?}");
             }
             assert_eq!(solo.json(&["setup", agent, "--no-trial"])["changes"], json!([]));
@@ -143,8 +143,9 @@ fn a_repeat_mends_the_entry_and_keeps_what_the_owner_added() {
         &path,
         "mcp_servers:\n  kbmail:\n    args:\n    - mcp\n    command: old # moved\n    timeout: 9\n",
     );
-    solo.ok(&["setup", "hermes", "--no-trial"]);
-    let (command, home) = (json!(KBMAIL), json!(solo.home));
+    let done = solo.json(&["setup", "hermes", "--no-trial"]);
+    let (_, command) = done["changes"][1]["sets"][0].as_str().unwrap().split_once(" = ").unwrap();
+    let home = json!(solo.home);
     let mended = format!(
         "mcp_servers:\n  kbmail:\n    args:\n      - \"mcp\"\n      - \"--home\"\n      - {home}\n    \
          command: {command} # moved\n    timeout: 9\n    env:\n      KBMAIL_CHANNEL: \

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 pub use path::{children, is_within, resolve};
+pub use secrets::folder_in;
 pub use software::installation;
 
 use self::secrets::Secret;

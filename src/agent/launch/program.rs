@@ -49,7 +49,13 @@ impl Program {
         let files = self.arguments.iter().map(Path::new);
         files.filter(|file| file.is_absolute() && file.is_file()).map(|file| {
             let packages = file.ancestors().filter(|up| up.ends_with("node_modules")).last();
-            packages.unwrap_or(file).to_owned()
+            // WorkBuddy's package stands alone, with the script in its `bin`.
+            let package = file.ancestors().nth(2).filter(|up| {
+                file.parent() == Some(&up.join("bin"))
+                    && up.join("package.json").is_file()
+                    && Some(*up) != std::env::home_dir().as_deref()
+            });
+            packages.or(package).unwrap_or(file).to_owned()
         })
     }
 
