@@ -79,7 +79,7 @@ impl Operation for SendTask {
         "Hand another agent a long task. It sees only this text: goal first, no greetings.",
         &[
             Parameter::required("text", Kind::Text, ""),
-            Parameter::optional("to", Kind::Text, "default: the only other agent"),
+            Parameter::optional("to", Kind::Text, "default: any agent that can"),
             Parameter::optional("role", Kind::Text, "such as explore (read-only), plan, research"),
             Parameter::optional("workspace", Kind::Text, "a folder that the agent offers, by name"),
             Parameter::optional("after", Kind::List, "tasks to finish first"),
