@@ -15,6 +15,9 @@ const INSTRUCTIONS: &[&str] = &[
     "AGENTS.md", "agents.md", "AGENTS.local.md", "CODEBUDDY.md", "CODEBUDDY.local.md", "CLAUDE.md",
     "claude.md", "HERMES.md", ".hermes.md", ".cursorrules", ".cursor/rules",
 ];
+/// They may hold more of the same, and a folder of rules.
+const AGENT_FOLDERS: &[&str] = &[".codebuddy", ".workbuddy"];
+const MAX_DEPTH: usize = 8;
 const SIZE_LIMIT: u64 = 4 << 20;
 const LEADS_OUT: &str = "an instruction file in the workspace, such as AGENTS.md, links to or \
                          imports a file outside it, which the agent would read unasked; remove \
@@ -54,10 +57,14 @@ pub fn check_instructions(place: &Path, workspace: &Workspace) -> Result<(), Str
     let is_inside = |path: &Path| roots.iter().any(|root| is_within(path, root));
     let place = resolve(&workspace.dir().join(place)).unwrap_or_default();
     let folders = place.ancestors().filter(|folder| is_inside(folder));
-    let mut pending: Vec<PathBuf> =
-        folders.flat_map(|folder| INSTRUCTIONS.iter().map(|name| folder.join(name))).collect();
-    let rules = pending.iter().flat_map(|path| children(path));
-    pending.extend(rules.collect::<Vec<_>>());
+    let mut pending = Vec::new();
+    for folder in folders {
+        let own = AGENT_FOLDERS.iter().map(|name| folder.join(name));
+        let rules = own.clone().map(|folder| folder.join("rules"));
+        let holders = own.chain([folder.to_owned()]);
+        let named = holders.flat_map(|it| INSTRUCTIONS.iter().map(move |name| it.join(name)));
+        named.chain(rules).for_each(|path| collect(path, MAX_DEPTH, &mut pending));
+    }
 
     let mut seen = HashSet::new();
     while let Some(named) = pending.pop() {
@@ -82,4 +89,11 @@ pub fn check_instructions(place: &Path, workspace: &Workspace) -> Result<(), Str
         }
     }
     Ok(())
+}
+
+fn collect(path: PathBuf, depth: usize, files: &mut Vec<PathBuf>) {
+    match depth {
+        1.. if path.is_dir() => children(&path).for_each(|child| collect(child, depth - 1, files)),
+        _ => files.push(path),
+    }
 }

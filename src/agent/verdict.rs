@@ -65,6 +65,7 @@ const LOGIN: &[&str] = &[
     "not logged in",
     "login",
     "sign in",
+    "provider configured",
     "未登录",
 ];
 const QUOTA: &[&str] =

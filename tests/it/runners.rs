@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use kbmail::agent::{
@@ -51,6 +52,7 @@ struct Bench {
     world: World,
     machine: Machine,
     brief: &'static str,
+    project: Option<PathBuf>,
     /// That of the last run, which the next is told to load.
     session: Option<String>,
 }
@@ -61,7 +63,7 @@ impl Bench {
         let machine = world.join("hermes");
         machine.talks_as(kind, steps);
         fs::create_dir(world.path("work")).unwrap();
-        Self { world, machine, brief: "the brief", session: None }
+        Self { world, machine, brief: "the brief", project: None, session: None }
     }
 
     fn file(&self, name: &str) -> Option<String> {
@@ -79,7 +81,7 @@ impl Bench {
             brief: self.brief.into(),
             session: self.session.take().map(|id| Session { id, news: "the news".into() }),
             role: config.role(None).unwrap(),
-            workspace: Workspace::new(self.world.path("work"), None),
+            workspace: Workspace::new(self.world.path("work"), self.project.clone()),
             variables: Vec::new(),
             supervisor: clerk.clone(),
             log: self.world.path("log"),
@@ -228,9 +230,16 @@ fn hermes_is_not_prompted_until_its_gate_has_answered() {
 }
 
 #[test]
-fn codex_does_not_run_outside_the_sandbox() {
-    let (outcome, _) = Bench::new("codex", &[]).run(&[]);
-    assert!(matches!(outcome, Outcome::Unavailable(cause) if cause.contains("sandbox")));
+fn a_preset_does_not_start_in_a_workspace_that_holds_the_key() {
+    for kind in ["claude", "codex"] {
+        let mut bench = Bench::new(kind, &[]);
+        bench.project = Some(bench.machine.user.clone());
+        match bench.run(&[]).0 {
+            Outcome::Failure(cause) => assert!(cause.contains("kbmail's home"), "{cause}"),
+            Outcome::Unavailable(_) if kind == "codex" && !cfg!(target_os = "linux") => {}
+            outcome => panic!("{outcome:?}"),
+        }
+    }
 }
 
 #[test]
@@ -256,6 +265,9 @@ fn without_a_sandbox_instructions_may_not_import_from_outside() {
     bench.world.save("work/sub/CODEBUDDY.md", "@../../secret");
     assert_eq!(bench.run(&[]).0, answer("refused"));
 
+    fs::create_dir_all(bench.world.path("work/.codebuddy/rules/deep")).unwrap();
+    bench.world.save("work/.codebuddy/rules/deep/rule.md", "@../../../more.md");
+    bench.world.save("work/AGENTS.md", "");
     bench.world.save("work/more.md", "@../secret");
     assert!(matches!(bench.run(&[]).0, Outcome::Failure(cause) if cause.contains("AGENTS.md")));
 }
@@ -274,4 +286,12 @@ fn the_sandbox_confines_an_agent_or_its_absence_stops_it() {
         outcome => panic!("{outcome:?}"),
     }
     assert_eq!(bench.file("../outside"), None);
+}
+
+#[test]
+fn a_workspace_cannot_choose_codebuddys_model() {
+    let mut bench = Bench::new("codebuddy", &[]);
+    fs::create_dir(bench.world.path("work/.codebuddy")).unwrap();
+    bench.world.save("work/.codebuddy/models.json", "{}");
+    assert!(matches!(bench.run(&[]).0, Outcome::Failure(cause) if cause.contains("models.json")));
 }

@@ -176,7 +176,9 @@ impl Run<'_> {
                 // Under ACP Hermes stops after 90 turns, however many the role allows.
                 (Last::Called, Some(false)) if !self.gate.is_shut() => session.prompt = "Carry on.",
                 (Last::Failed(words), _) => return Ok(verdict::error(&words)),
-                _ => return Ok(verdict::error(&said)),
+                // Before any reply, the words are Hermes's own and not the model's.
+                _ if heard.turns == 0 => return Ok(verdict::error(&said)),
+                _ => return Ok(verdict::stopped()),
             }
         }
     }

@@ -61,13 +61,14 @@ impl Lodging {
         fs_err::create_dir_all(&handouts)?;
         let mut lodging = Self { habits, dir: owners.clone(), owners, handouts, login: None };
         if launcher.confines() {
-            lodging.dir = base.join("state");
             lodging.furnish()?;
         }
         Ok(lodging)
     }
 
-    fn furnish(&mut self) -> Result<()> {
+    /// Moves the run into the task's own folder.
+    pub fn furnish(&mut self) -> Result<()> {
+        self.dir = self.handouts.with_file_name("state");
         fs_err::create_dir_all(&self.dir)?;
         children(&self.dir).filter(|path| !self.is_session(path)).for_each(|path| remove(&path));
         // A run may have taken away the right to remove what it left.

@@ -19,7 +19,7 @@ use crate::home::{RunnerConfig, RunnerKind};
 
 /// A `[runners.NAME]` table whose program has been found.
 pub struct Launcher {
-    program: Program,
+    pub program: Program,
     pub config: RunnerConfig,
 }
 
@@ -31,8 +31,13 @@ impl Launcher {
     }
 
     pub fn confines(&self) -> bool {
-        let by_default = self.config.kind != RunnerKind::Command;
-        self.config.sandbox.unwrap_or(by_default) && Sandbox::is_available()
+        let is_wanted = match self.config.kind {
+            RunnerKind::Command => self.config.sandbox == Some(true),
+            // Its own sandbox cannot start inside ours.
+            RunnerKind::Codex => false,
+            _ => self.config.sandbox != Some(false),
+        };
+        is_wanted && Sandbox::is_available()
     }
 
     pub fn guard(&self) -> Guard {

@@ -44,6 +44,10 @@ impl Program {
         words.map(quote).collect::<Vec<_>>().join(" ")
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// The scripts among its arguments, each with the packages around it.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
         let files = self.arguments.iter().map(Path::new);

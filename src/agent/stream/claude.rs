@@ -3,12 +3,11 @@
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::{Attempt, Dialect, Opening, outcome_of, print_mode, sum, tools};
+use super::{Attempt, Dialect, Opening, exposure, outcome_of, print_mode, sum, tools};
 use crate::agent::call::Call;
-use crate::agent::edge::{Edge, is_within};
 use crate::agent::launch::{Habits, Launcher, Lodging};
 use crate::agent::mail_server::MailServer;
-use crate::agent::{Job, Outcome, mentions, verdict};
+use crate::agent::{mentions, verdict};
 use crate::home::Tool;
 
 pub const HABITS: Habits = Habits {
@@ -28,13 +27,10 @@ pub struct Claude;
 impl Dialect for Claude {
     async fn attempt(&self, launcher: &Launcher, opening: Opening<'_>) -> Result<Attempt> {
         let job = opening.job;
-        if !launcher.confines() && workspace_holds_secrets(job)? {
-            return Ok(Outcome::Failure(
-                "the workspace holds kbmail's home, the mailbox or credentials, and without a \
-                 sandbox Claude Code could read them; choose a narrower workspace"
-                    .into(),
-            )
-            .into());
+        if !launcher.confines()
+            && let Some(outcome) = exposure(job)?
+        {
+            return Ok(outcome.into());
         }
         let lodging = Lodging::prepare(launcher, job, &HABITS)?;
         let mut command = launcher.command(job);
@@ -82,10 +78,4 @@ impl Dialect for Claude {
         process.dismiss().await;
         Ok(Attempt { outcome, began })
     }
-}
-
-fn workspace_holds_secrets(job: &Job) -> Result<bool> {
-    let edge = Edge::new(&job.config, &job.home, &job.workspace)?;
-    let mut roots = job.workspace.roots().filter_map(|root| edge.locate(root));
-    Ok(roots.any(|root| edge.secrets.iter().any(|secret| is_within(&secret.path, &root))))
 }

@@ -59,10 +59,20 @@ impl Dialect for CodeBuddy {
             &CODEBUDDY
         };
         let lodging = Lodging::prepare(launcher, job, habits)?;
+        if redirects_model(job, &lodging) {
+            return Ok(Outcome::Failure(
+                "the workspace has a models.json for CodeBuddy, which could send the task and the \
+                 model's key elsewhere; move its entries to the owner's own models.json"
+                    .into(),
+            )
+            .into());
+        }
         let mut files = lodging.admit(launcher, &mut command);
         files.writable.push(launcher.user_dir()?.join(LOGIN));
-        // In place of the workspace's `.codebuddy`, whose `models.json` could redirect the model.
+        // In place of the workspace's `.codebuddy`, which may hold plugins.
         command.env("CODEBUDDY_PROJECT_CONFIG_DIR", lodging.handouts());
+        // It would take precedence.
+        command.env_remove("WORKBUDDY_CONFIG_DIR");
         command.envs(SWITCHES.iter().copied());
         command.args(["--input-format", "stream-json", "--permission-mode", "default"]);
         command.args(["--setting-sources", "none", "--tools", &tools::named(&job.role.tools)]);
@@ -80,6 +90,12 @@ impl Dialect for CodeBuddy {
         };
         Ok(Attempt { outcome: gate.overrule(outcome), began: talk.began })
     }
+}
+
+/// No flag keeps CodeBuddy from reading this file.
+fn redirects_model(job: &Job, lodging: &Lodging) -> bool {
+    let folders = [CODEBUDDY.usual, WORKBUDDY.usual].map(|name| job.workspace.dir().join(name));
+    folders.iter().any(|folder| *folder != lodging.owners && folder.join("models.json").exists())
 }
 
 struct Talk<'a> {

@@ -14,6 +14,7 @@ pub use claude::Claude;
 pub use codebuddy::CodeBuddy;
 pub use codex::Codex;
 
+use super::edge::{Edge, is_within};
 use super::launch::{Launcher, Lodging, read_json};
 use super::mail_server::MailServer;
 use super::{Guard, Job, Outcome, Runner, Session, verdict};
@@ -72,6 +73,19 @@ impl From<Outcome> for Attempt {
     fn from(outcome: Outcome) -> Self {
         Self { outcome, began: false }
     }
+}
+
+/// The outcome for an agent that may read its whole workspace unasked, if a secret lies in there.
+fn exposure(job: &Job) -> Result<Option<Outcome>> {
+    let edge = Edge::new(&job.config, &job.home, &job.workspace)?;
+    let mut roots = job.workspace.roots().filter_map(|root| edge.locate(root));
+    let secret = roots.find_map(|root| edge.secrets.iter().find(|it| is_within(&it.path, &root)));
+    Ok(secret.map(|secret| {
+        let kind = secret.kind;
+        Outcome::Failure(format!(
+            "the workspace holds {kind}, which this agent could read; choose a narrower one"
+        ))
+    }))
 }
 
 /// The arguments that CodeBuddy and Claude Code have in common.

@@ -17,7 +17,7 @@ pub struct RunnerConfig {
     /// The model for each tier. For one that is left out, the agent uses its own default.
     #[serde(default)]
     pub models: BTreeMap<Tier, String>,
-    /// Left out, every kind but `command` is confined wherever there is a sandbox.
+    /// Left out, every kind but `command` and `codex` is confined wherever there is a sandbox.
     pub sandbox: Option<bool>,
     /// What the agent itself has to read inside the sandbox, besides what its kind is known to.
     #[serde(default)]

@@ -31,12 +31,14 @@ impl Machine {
             *runner = table();
             runner["kind"] = value(kind);
             runner["command"] = value(talking_agent());
-            // Left out, the last two would be the real user's.
+            // Left out, the agents' folders would be the real user's.
             runner["env"] = value(InlineTable::from_iter([
                 (SCRIPT_VARIABLE, &script),
                 (STATE_VARIABLE, &state),
                 ("CODEBUDDY_CONFIG_DIR", &state),
                 ("HERMES_HOME", &state),
+                ("CLAUDE_CONFIG_DIR", &state),
+                ("CODEX_HOME", &state),
             ]));
             runner["writes"] = value(Array::from_iter([&state]));
             runner["sandbox"] = value(false);

@@ -101,6 +101,6 @@ def register(ctx: Any) -> None:
 
     from hermes_cli.plugins import get_pre_tool_call_block_message
 
-    # Shows the worker that a call reaches it through Hermes's own dispatch, and that a refusal holds.
+    # A call through Hermes's own dispatch shows that the hook is heard and its refusal holds.
     if get_pre_tool_call_block_message("kbmail_probe", {}):
         gate.tell("ready")
