@@ -41,3 +41,16 @@ python_env() {
   "$dir/bin/python" -m pip check
   cp "$requirements" "$dir/requirements.txt"
 }
+
+# node_env DIR PACKAGE: a folder that holds just what the package's lock file pins.
+node_env() {
+  local dir=$1 package=$2
+  if cmp -s "$package/package-lock.json" "$dir/installed.json"; then
+    return
+  fi
+  need npm nodejs npm
+  mkdir -p "$dir"
+  cp "$package/package.json" "$package/package-lock.json" "$dir"
+  npm ci --prefix "$dir" --ignore-scripts --no-audit --no-fund --loglevel error
+  cp "$package/package-lock.json" "$dir/installed.json"
+}

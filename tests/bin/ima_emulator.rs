@@ -1,7 +1,8 @@
 //! Serves the IMA emulator on loopback, for trying the command line or another client against it.
 //!
 //! Prints one line of JSON with the address and the credentials, then runs until standard input
-//! closes, so that it cannot outlive the program that started it.
+//! closes, so that it cannot outlive the program that started it. A line of input names an action,
+//! and is answered with the number of its calls.
 
 use std::io::{self, Write};
 
@@ -13,7 +14,8 @@ mod ima;
 mod listener;
 
 fn main() -> io::Result<()> {
-    let server = ima::Emulator::new(ima::Options::default()).serve();
+    let emulator = ima::Emulator::new(ima::Options::default());
+    let server = emulator.serve();
     let greeting = serde_json::json!({
         "url": server.url(),
         "client_id": ima::CLIENT_ID,
@@ -23,6 +25,7 @@ fn main() -> io::Result<()> {
     });
     writeln!(io::stdout(), "{greeting}")?;
     io::stdout().flush()?;
-    io::copy(&mut io::stdin(), &mut io::sink())?;
-    Ok(())
+    io::stdin()
+        .lines()
+        .try_for_each(|action| writeln!(io::stdout(), "{}", emulator.calls(&action?)))
 }

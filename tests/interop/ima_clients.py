@@ -4,25 +4,20 @@ kbmail and its emulator were written from the same description of the API. These
 not, so they check shapes and signing from outside. Run this through scripts/interop.
 """
 
-import json
 import subprocess
-import sys
-import tempfile
-import time
-import traceback
 import urllib.request
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
+from functools import partial
 from unittest import mock
 from urllib.parse import urlsplit
 
 import ima_sdk
 import pyimaskill
 import requests
+from harness import PATIENCE_SECONDS, emulator, eventually, ima_variables, run_cases, running
 
 API = "openapi/wiki/v1"
-PATIENCE_SECONDS = 60
 RESULT = "Counted 42 rows. 共 42 行。"
 
 
@@ -107,26 +102,6 @@ class PyImaSkill(Client):
 
 
 @contextmanager
-def running(command, **options):
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-            try:
-                process.wait(PATIENCE_SECONDS)
-            finally:
-                process.kill()
-
-
-@contextmanager
-def emulator(build):
-    program = build / "examples/ima-emulator"
-    with running([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        yield json.loads(process.stdout.readline())
-
-
-@contextmanager
 def worker(build, service, scratch):
     """Runs `hermes`, whose agent answers with RESULT and then the brief that it was given."""
     options = {
@@ -135,11 +110,7 @@ def worker(build, service, scratch):
         "env": {
             "HOME": scratch,
             "PATH": build / "examples",
-            "IMA_BASE_URL": service["url"],
-            "IMA_COS_URL": service["url"],
-            "IMA_CLIENT_ID": service["client_id"],
-            "IMA_API_KEY": service["api_key"],
-            "KBMAIL_IMA_PACE_MS": "0",
+            **ima_variables(service),
         },
     }
     kbmail = build / "kbmail"
@@ -162,16 +133,7 @@ def worker(build, service, scratch):
             raise
 
 
-def eventually(what, look):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (found := look()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {PATIENCE_SECONDS} s for {what}")
-        time.sleep(0.2)
-    return found
-
-
-def round_trip(build, scratch, writer_type, reader_type):
+def round_trip(writer_type, reader_type, build, scratch):
     now = datetime.now(UTC)
     task = f"{now:%Y%m%d}-W7"
     goal = "Count the rows of the sales sheet / 统计销售表的行数"
@@ -197,29 +159,12 @@ def round_trip(build, scratch, writer_type, reader_type):
     assert runs == [task], runs
 
 
-def main():
-    links = json.loads(subprocess.check_output(["ip", "-json", "link", "show", "up"]))
-    # Some versions of ip print an empty object for each link that is down.
-    if [link["ifname"] for link in links if link] != ["lo"]:
-        sys.exit("error: the clients may run only with loopback alone; use scripts/interop")
-
-    build = Path(sys.argv[1]).resolve()
-    passed = failed = 0
-    for writer, reader in ((ImaSdk, PyImaSkill), (PyImaSkill, ImaSdk)):
-        case = f"{writer.name} uploads a handoff, {reader.name} reads the report"
-        try:
-            with tempfile.TemporaryDirectory(prefix="kbmail-interop-") as scratch:
-                round_trip(build, Path(scratch), writer, reader)
-        except Exception:
-            traceback.print_exc()
-            print(f"{case} ... FAILED")
-            failed += 1
-        else:
-            print(f"{case} ... ok")
-            passed += 1
-    print(f"{passed} passed, {failed} failed")
-    sys.exit(1 if failed else 0)
-
-
 if __name__ == "__main__":
-    main()
+    run_cases(
+        {
+            f"{writer.name} uploads a handoff, {reader.name} reads the report": partial(
+                round_trip, writer, reader
+            )
+            for writer, reader in ((ImaSdk, PyImaSkill), (PyImaSkill, ImaSdk))
+        }
+    )
