@@ -13,6 +13,7 @@ pub mod home;
 mod lock;
 pub mod mailbox;
 pub mod mcp;
+pub mod memory;
 pub mod model;
 mod network;
 pub mod notice;

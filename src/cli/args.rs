@@ -82,6 +82,12 @@ pub enum Command {
     Retry { task: String },
     /// File a finished task away
     Archive { task: String },
+    /// Keep facts that agents are given when they bear on a task
+    #[command(subcommand)]
+    Memory(super::memory::Command),
+    /// Keep files in the store that only this agent can read
+    #[command(subcommand)]
+    Private(super::private::Command),
     /// Show agents, unfinished tasks, bad files, the outbox and quotas
     Status,
     /// Find tasks by their text
@@ -119,6 +125,7 @@ impl Command {
                 | Self::Deny { .. }
                 | Self::Takeover { .. }
                 | Self::Retry { .. }
+                | Self::Private(_)
         )
     }
 }

@@ -29,6 +29,7 @@ pub enum Caller {
 
 /// An agent that the worker started.
 pub struct Run {
+    pub(super) task: String,
     supervisor: Arc<dyn Supervisor>,
     workspace: Workspace,
     hops: u32,
@@ -40,7 +41,7 @@ impl Run {
     /// `hops` goes into every handoff that it writes.
     pub fn new(job: &Job, hops: u32) -> Self {
         let (supervisor, workspace) = (job.supervisor.clone(), job.workspace.clone());
-        Self { supervisor, workspace, hops, read: Mutex::default() }
+        Self { task: job.task.clone(), supervisor, workspace, hops, read: Mutex::default() }
     }
 }
 
@@ -113,15 +114,33 @@ impl Clerk {
     /// `input` is what a person would be shown, and `sources` are the files that were read for it.
     pub(super) fn permit_sending<O: Operation>(
         &self,
+        input: Value,
+        sources: Vec<PathBuf>,
+    ) -> Result<()> {
+        self.permit_writing::<O>(input, Effect::Send, sources)
+    }
+
+    /// Private entries too, since they steer later runs just as shared ones do.
+    pub(super) fn permit_remembering<O: Operation>(
+        &self,
+        operation: &O,
+        sources: Vec<PathBuf>,
+    ) -> Result<()> {
+        self.permit_writing::<O>(json!(operation), Effect::Remember, sources)
+    }
+
+    fn permit_writing<O: Operation>(
+        &self,
         mut input: Value,
+        effect: Effect,
         sources: Vec<PathBuf>,
     ) -> Result<()> {
         sources.iter().try_for_each(|path| self.refuse_secret(path))?;
         input["reads"] = sources.iter().map(|path| path.to_string_lossy()).collect();
-        let sending = action::<O>(input, Effect::Send);
+        let writing = action::<O>(input, effect);
         self.ask(|supervisor| match sources.is_empty() {
-            true => supervisor.check(&sending),
-            false => supervisor.check_with(&sending, Effect::Read(sources)),
+            true => supervisor.check(&writing),
+            false => supervisor.check_with(&writing, Effect::Read(sources)),
         })
     }
 

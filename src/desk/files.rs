@@ -42,8 +42,13 @@ impl Words {
     /// Reads the files, and puts the place where each really is for its path.
     pub(super) fn load(&mut self) -> Result<()> {
         let mut room = INPUT_LIMIT;
+        let mut read = |path: &mut PathBuf| {
+            let past = "takes this message past the limit of 64 MiB; send a link instead";
+            let too_large = format!("{} {past}", path.display());
+            read(path, &mut room, &too_large)
+        };
         if let Some(path) = &mut self.file {
-            self.text = decode(&read(path, &mut room)?);
+            self.text = decode(&read(path)?);
         }
         ensure!(
             !self.text.contains('\0'),
@@ -51,14 +56,14 @@ impl Words {
         );
         for path in &mut self.attach {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            self.parcels.push(Parcel { name, bytes: read(path, &mut room)? });
+            self.parcels.push(Parcel { name, bytes: read(path)? });
         }
         Ok(())
     }
 
     /// The files that were read.
     pub(super) fn sources(&self) -> Vec<PathBuf> {
-        self.file.iter().chain(&self.attach).filter(|path| *path != STDIN).cloned().collect()
+        on_disk(self.file.iter().chain(&self.attach))
     }
 
     pub(super) fn content(&self) -> Content {
@@ -66,10 +71,14 @@ impl Words {
     }
 }
 
-fn read(path: &mut PathBuf, room: &mut u64) -> Result<Vec<u8>> {
+pub(super) fn on_disk<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    paths.into_iter().filter(|path| *path != STDIN).cloned().collect()
+}
+
+/// Reads a file that the caller named, or stdin for `-`, and takes its size off `room`.
+pub fn read(path: &mut PathBuf, room: &mut u64, too_large: &str) -> Result<Vec<u8>> {
     let shown = path.display().to_string();
-    let too_large =
-        || format!("{shown} takes this message past the limit of 64 MiB; send a link instead");
+    let too_large = || too_large.to_owned();
     let unreadable = || format!("cannot read {shown}");
     let source: Box<dyn Read> = if path == STDIN {
         Box::new(std::io::stdin())

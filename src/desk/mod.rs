@@ -5,6 +5,7 @@
 mod channel;
 mod clerk;
 mod files;
+mod memory;
 mod overview;
 mod reading;
 mod tools;
@@ -19,7 +20,8 @@ use serde::de::DeserializeOwned;
 
 pub use channel::{CHANNEL_VARIABLE, Channel, Line};
 pub use clerk::{Caller, Clerk, Run};
-pub use files::Words;
+pub use files::{Words, read};
+pub use memory::{Forget, Import, ListMemory, Memories, Remember, SearchMemory, ShowMemory};
 pub use overview::Overview;
 pub use reading::{Inbox, List, Search, Show, Shown, Wait, Waited};
 pub use tools::{Call, Told, Tool};

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     Archive, Cancel, Clerk, Desk, Inbox, List, Mark, MarkRead, Note, Operation, Overview, Reply,
-    Retry, Search, SendTask, Show, Wait,
+    Retry, Search, SendTask, Show, Wait, memory,
 };
 use crate::model::{Arguments, Kind, Parameter, Signature};
 
@@ -30,6 +30,12 @@ static RARE: &[Tool] = &[
     Tool::of::<Retry>(),
     Tool::of::<Archive>(),
     Tool::of::<Note>(),
+    Tool::of::<memory::SearchMemory>(),
+    Tool::of::<memory::Remember>(),
+    Tool::of::<memory::ListMemory>(),
+    Tool::of::<memory::ShowMemory>(),
+    Tool::of::<memory::Forget>(),
+    Tool::of::<memory::Import>(),
 ];
 
 /// Only kbmail itself calls these, over a run's channel.
@@ -37,7 +43,7 @@ static INTERNAL: &[Tool] = &[Tool::of::<MarkRead>()];
 
 static SEARCH_TOOLS: Signature = Signature::reading(
     "search_tools",
-    "Find more mailbox tools: list, search, status, cancel and others.",
+    "Find more tools: memory, resume, list, search, status, cancel.",
     &[Parameter::optional("query", Kind::Text, "")],
 );
 

@@ -94,7 +94,10 @@ impl Mailbox {
             task.id,
             task.status
         );
-        self.queue(Draft { outcome: Some(task.status), ..draft })
+        self.queue_with(|journal| {
+            self.log_work(journal, task)?;
+            Ok(Draft { outcome: Some(task.status), ..draft })
+        })
     }
 
     /// Moves the files that count to this month's archive, where the store can. Gives how many.

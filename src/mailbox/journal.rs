@@ -30,6 +30,10 @@ const SCHEMA: &str = "
         progress INTEGER NOT NULL
     ) WITHOUT ROWID;
     CREATE TABLE read_mail (hash TEXT PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
+    -- Private memory and the list of private files, each with the first backup that holds it.
+    CREATE TABLE private (id TEXT UNIQUE, kind TEXT NOT NULL, backup INTEGER, record TEXT NOT NULL);
+    CREATE INDEX private_by_backup ON private (backup);
+    CREATE TABLE private_read (name TEXT PRIMARY KEY) WITHOUT ROWID;
     -- An event keeps its news until that has become posts, one for each hook and notice.
     CREATE TABLE events (id TEXT NOT NULL UNIQUE, news TEXT);
     CREATE INDEX events_new ON events (id) WHERE news IS NOT NULL;

@@ -30,7 +30,7 @@ pub struct Sent {
     parcel: String,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Delivery {
     Published,
     /// It goes out by itself once the cause has passed.
@@ -53,6 +53,16 @@ struct Item {
     name: String,
 }
 
+/// Queues a file that is no message and has no attachments. Its parcel is its hash.
+pub(super) fn add_file(journal: &Connection, shelf: &Shelf, name: &str, text: &str) -> Result<()> {
+    add(journal, &Hash::of(text).to_string(), shelf, name, text.as_bytes())
+}
+
+fn add(journal: &Connection, parcel: &str, shelf: &Shelf, name: &str, bytes: &[u8]) -> Result<()> {
+    let insert = "INSERT INTO outbox (parcel, shelf, name, bytes) VALUES (?, ?, ?, ?)";
+    journal.run(insert, params![parcel, shelf.as_str(), name, bytes]).map(drop)
+}
+
 impl Mailbox {
     pub(super) fn queue(&self, draft: Draft) -> Result<Sent> {
         self.queue_with(|_| Ok(draft))
@@ -70,12 +80,7 @@ impl Mailbox {
                 compose(db)?.seal(&self.key, &self.view().config.mailbox.id, now.into())?;
             let parcel = Hash::of(&sealed.text).to_string();
             let shelf = self.shelf_for(sealed.name.status);
-            let add = |name: String, bytes: &[u8]| {
-                db.run(
-                    "INSERT INTO outbox (parcel, shelf, name, bytes) VALUES (?, ?, ?, ?)",
-                    params![parcel, shelf.as_str(), name, bytes],
-                )
-            };
+            let add = |name: String, bytes: &[u8]| add(db, &parcel, &shelf, &name, bytes);
             match self.store.backend() {
                 _ if sealed.parts.is_empty() => {}
                 Backend::Folder(_) => {
@@ -86,7 +91,7 @@ impl Mailbox {
                          link instead"
                     );
                     sealed.parts.iter().try_for_each(|part| {
-                        add(part.attachment.name_beside(&sealed.name), &part.bytes).map(drop)
+                        add(part.attachment.name_beside(&sealed.name), &part.bytes)
                     })?;
                 }
                 Backend::Ima(_) => {
@@ -146,6 +151,10 @@ impl Mailbox {
 
     /// Publishes a message that was just queued, after any that are older.
     pub async fn deliver(&self, sent: &Sent) -> Result<Delivery> {
+        Ok(self.deliver_parcels(std::slice::from_ref(&sent.parcel)).await?.remove(0))
+    }
+
+    pub(super) async fn deliver_parcels(&self, parcels: &[String]) -> Result<Vec<Delivery>> {
         const PATIENCE: std::time::Duration = std::time::Duration::from_secs(45);
         let flushed = tokio::time::timeout(PATIENCE, self.flush()).await;
         self.home.worker_bell().ring();
@@ -154,9 +163,13 @@ impl Mailbox {
             Ok(Err(error)) => Some(format!("{error:#}")),
             Err(_) => Some("the store is slow to answer".to_owned()),
         };
+        parcels.iter().map(|parcel| self.delivery(parcel, cause.clone())).collect()
+    }
+
+    fn delivery(&self, parcel: &str, cause: Option<String>) -> Result<Delivery> {
         let unsent =
             "SELECT state, trouble FROM outbox WHERE state IN ('queued', 'refused') AND parcel = ?";
-        let unsent = self.journal.database.read().rows(unsent, [&sent.parcel], |row| {
+        let unsent = self.journal.database.read().rows(unsent, [parcel], |row| {
             Ok((row.get::<_, String>(0)?, row.get::<_, Option<String>>(1)?))
         })?;
         Ok(match unsent.into_iter().next() {
@@ -168,9 +181,10 @@ impl Mailbox {
         })
     }
 
-    /// Publishes what is queued, and then a new card if one is due.
+    /// Publishes what is queued, and then a backup and a new card if they are due.
     pub(super) async fn flush_with_card(&self) -> Result<()> {
         self.flush().await?;
+        self.back_up_if_due().await?;
         self.renew_card().await
     }
 
@@ -213,14 +227,15 @@ impl Mailbox {
     pub async fn secure(&self) -> Result<()> {
         for item in self.items("visible")? {
             self.restore(&item)?;
-            let task = match Kind::of(&item.name) {
-                Kind::Message(name) | Kind::Attachment(name) => name.task.key(),
-                _ => String::new(),
-            };
             // The opener may have moved it to the archive already.
-            let mut places = self.index.places_of(&task)?.into_iter();
-            let place = places.find(|place| plain(&place.entry.name) == plain(&item.name));
-            let shelf = place.as_ref().map_or(&item.shelf, |place| &place.entry.folder.shelf);
+            let places = match Kind::of(&item.name) {
+                Kind::Message(name) | Kind::Attachment(name) => {
+                    self.index.places_of(&name.task.key())?
+                }
+                _ => Vec::new(),
+            };
+            let place = places.iter().find(|place| plain(&place.entry.name) == plain(&item.name));
+            let shelf = place.map_or(&item.shelf, |place| &place.entry.folder.shelf);
             match self.publish(&item, shelf, PutMode::Durable).await? {
                 Ok(()) | Err(store::Error::File(_)) => {}
                 Err(error) => return Err(error.into()),
@@ -299,6 +314,10 @@ impl Mailbox {
             )
         };
 
+        if last.shelf == Shelf::memory() {
+            self.drop_shared(&last.name)?;
+            return self.journal.database.write(Commit::Durable, refuse).map(drop);
+        }
         let name: FileName = last.name.parse()?;
         let message = Message::parse_history(&name, &String::from_utf8(text)?);
         self.change(|change| change.remove_text(&name, message.hash))?;

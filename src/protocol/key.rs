@@ -5,7 +5,9 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use hmac::{Hmac, KeyInit, Mac};
 use serde::Deserialize;
+use sha2::Sha256;
 
 use super::{Hash, Invalid, invalid};
 
@@ -33,6 +35,12 @@ impl SecretKey {
 
     pub fn public(&self) -> PublicKey {
         PublicKey(self.0.verifying_key().to_bytes())
+    }
+
+    /// A secret for one purpose, from which neither this key nor another purpose's can be had.
+    pub fn derive(&self, purpose: &str) -> [u8; 32] {
+        let mac = Hmac::<Sha256>::new_from_slice(self.0.as_bytes()).expect("any length will do");
+        mac.chain_update(purpose).finalize().into_bytes().into()
     }
 
     /// Adds the `sig` line to a file that we composed.

@@ -27,7 +27,18 @@ impl Language {
     }
 
     pub fn is_top_folder(name: &str) -> bool {
-        Self::ALL.iter().any(|language| language.top_folder().eq_ignore_ascii_case(name))
+        Self::of_top_folder(name).is_some()
+    }
+
+    pub fn of_top_folder(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|language| language.top_folder().eq_ignore_ascii_case(name))
+    }
+
+    pub fn private_folder(self, agent: &str) -> String {
+        match self {
+            Self::En => format!("{agent}-private"),
+            Self::Zh => format!("{agent}私域"),
+        }
     }
 }
 
@@ -84,6 +95,11 @@ impl Shelf {
     /// The shelves that every mailbox has below its top folder.
     pub fn standard() -> impl Iterator<Item = Self> {
         SHARED.dirs().map(|dir| Self::new(dir.path().to_string_lossy()))
+    }
+
+    /// No sync reads it, since it may be large and no task waits for it.
+    pub fn memory() -> Self {
+        Self::new("memory")
     }
 
     pub fn as_str(&self) -> &str {

@@ -209,7 +209,7 @@ impl Scout<'_> {
     }
 
     /// So that junk cannot use up the downloads that real mail needs.
-    fn has_wasted_enough(&self) -> Result<bool> {
+    pub(super) fn has_wasted_enough(&self) -> Result<bool> {
         Ok(self.state.wasted_downloads
             >= (self.store.ledger().usage(Quota::Downloads)?.limit / 3).max(1))
     }

@@ -48,6 +48,7 @@ impl Scout<'_> {
         self.state.unexplained = None;
         let files = self.write_off()?;
         if files > 0 {
+            self.state.missed_at = now;
             self.state.fruitless_at = if is_hopeless { self.state.fruitless_at } else { now };
             let files = files + self.state.written_off.map_or(0, |earlier| earlier.files);
             self.state.written_off = Some(WrittenOff { files, at: now, rechecks: 0 });

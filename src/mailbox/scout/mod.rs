@@ -6,6 +6,7 @@ mod catch_up;
 mod download;
 mod listing;
 mod locate;
+mod memory;
 mod predict;
 mod probe;
 mod search;

@@ -15,7 +15,8 @@ impl Scout<'_> {
     pub(super) async fn try_search(&mut self, query: &str, arrival: Arrival) -> Result<bool> {
         let Some(found) = self.ask_search(query).await? else { return Ok(false) };
         if self.state.whole {
-            return self.record(&found.entries, arrival).map(|_| found.complete);
+            self.record(&found.entries, arrival)?;
+            return self.note_memory(&found.elsewhere).map(|()| found.complete);
         }
         let query = query.to_lowercase();
         let mut sorted = Vec::new();
@@ -43,7 +44,7 @@ impl Scout<'_> {
                 shown.as_deref().map_or(Ok(()), |task| change.complete(Some(task)))
             })
         })?;
-        Ok(found.complete)
+        self.note_memory(&found.elsewhere).map(|()| found.complete)
     }
 
     pub(super) async fn ask_search(&mut self, query: &str) -> Result<Option<Found>> {

@@ -26,6 +26,9 @@ pub struct State {
     pub written_off: Option<WrittenOff>,
     /// When listings last failed to find what the count told of.
     pub fruitless_at: DateTime<Utc>,
+    /// When searches last failed to, and how far `memory/` has been listed.
+    pub missed_at: DateTime<Utc>,
+    pub memory: BTreeMap<String, super::memory::Shown>,
     health: BTreeMap<Probe, Health>,
     pub probed_at: DateTime<Utc>,
     pub names_checked_at: DateTime<Utc>,

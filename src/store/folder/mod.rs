@@ -1,5 +1,6 @@
 //! A directory as a store: local, on a network share, or kept in step by a sync tool.
 
+mod beside;
 mod read;
 mod watch;
 mod write;

@@ -16,7 +16,7 @@ impl ImaStore {
         Ok(self.database().read().record(&self.folders_key())?.unwrap_or_default())
     }
 
-    fn remember(&self, found: impl IntoIterator<Item = Folder>) -> Result<()> {
+    pub(super) fn remember(&self, found: impl IntoIterator<Item = Folder>) -> Result<()> {
         Ok(self.database().write(Commit::Lazy, |db| {
             let mut folders: BTreeSet<Folder> = db.record(&self.folders_key())?.unwrap_or_default();
             folders.extend(found);
@@ -32,7 +32,7 @@ impl ImaStore {
         format!("folders {}", self.base.id)
     }
 
-    fn known_on(&self, shelf: &Shelf) -> Result<Vec<Folder>> {
+    pub fn known_on(&self, shelf: &Shelf) -> Result<Vec<Folder>> {
         let on_shelf = |folder: &Folder| folder.shelf.as_str().eq_ignore_ascii_case(shelf.as_str());
         Ok(self.known_folders()?.into_iter().filter(on_shelf).collect())
     }
@@ -206,7 +206,11 @@ impl ImaStore {
         Ok((Page { entries, next, last, total }, Subfolders { on_page, in_all }))
     }
 
-    async fn page(&self, folder: Option<&Folder>, cursor: Option<&str>) -> Result<List<Item>> {
+    pub(super) async fn page(
+        &self,
+        folder: Option<&Folder>,
+        cursor: Option<&str>,
+    ) -> Result<List<Item>> {
         let mut request = json!({
             "knowledge_base_id": self.base.id,
             "cursor": cursor.unwrap_or_default(),

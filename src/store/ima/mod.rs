@@ -5,6 +5,7 @@ mod client;
 mod cos;
 mod folders;
 mod ledger;
+mod private;
 mod probes;
 mod transport;
 mod upload;

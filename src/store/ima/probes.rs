@@ -27,6 +27,15 @@ pub struct Hit {
     pub folder_id: String,
 }
 
+impl Hit {
+    pub fn in_folder(&self, folder: &Folder) -> Entry {
+        Entry {
+            place: Some(self.place.clone()),
+            ..super::unlocated(folder.clone(), self.name.clone())
+        }
+    }
+}
+
 impl ImaStore {
     /// How many files the base says it has.
     pub async fn count(&self) -> Result<i64> {
