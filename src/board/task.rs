@@ -228,6 +228,18 @@ impl Task {
         self.handoff().is_some() && self.report().is_some_and(|it| it.status() == Status::Done)
     }
 
+    /// What was asked and answered, oldest first: no repeats, refusals or matters of permission.
+    pub fn mail(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| {
+            entry.counts()
+                && (entry.status().is_handoff() || entry.status().is_report())
+                && !entry.again()
+                && entry.request().is_none()
+                && entry.grant().is_none()
+                && !self.is_refusal(entry)
+        })
+    }
+
     /// The progress notes that count, oldest first.
     pub fn notes(&self) -> impl DoubleEndedIterator<Item = &Entry> {
         let mut notes: Vec<_> = self

@@ -82,6 +82,8 @@ pub enum Command {
     Retry { task: String },
     /// File a finished task away
     Archive { task: String },
+    /// Print what a fresh agent needs to carry a task on
+    Resume(crate::desk::Resume),
     /// Keep facts that agents are given when they bear on a task
     #[command(subcommand)]
     Memory(super::memory::Command),

@@ -36,6 +36,7 @@ fn describe(state: &State) -> String {
         ["Mailbox", &state.mailbox],
         ["Worker", if state.worker { "running" } else { "not running" }],
         ["Today", &format!("{} runs, {} model tokens", state.today.runs, state.today.tokens)],
+        ["Spend", &state.spend.to_string()],
         ["Unsigned", if state.accept_unsigned { "accepted" } else { "held for approval" }],
         ["Tasks", &if tasks.is_empty() { "none".to_owned() } else { tasks.join(", ") }],
     ]);
@@ -96,6 +97,9 @@ fn describe(state: &State) -> String {
         "Held",
         files(&state.held).into_iter().chain(state.advice.map(str::to_owned)).collect(),
     );
+    let over_budget =
+        state.spend.over_budget.iter().map(|id| format!("{id}: {}", mailbox::Spend::ADVICE));
+    section("Over budget", over_budget.collect());
     section("Problems", files(&state.problems));
     let notices = state.notices.iter();
     let notices = notices.map(|it| format!("{} wait for {}: {}", it.waiting, it.channel, it.cause));

@@ -35,7 +35,7 @@ use crate::home::Home;
 use crate::mailbox::{self, Environment, Mailbox};
 
 const OWNER_ONLY: &str = "this command is for the owner, and does not work inside a run; here you \
-                          have send, wait, show, reply, inbox, list, search, status, memory and note";
+                          have send, wait, show, reply, inbox, list, search, status, resume, memory and note";
 
 /// A failure that the command has explained in its result.
 #[derive(Debug, thiserror::Error)]
@@ -144,6 +144,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
             reading::search_remote(&*open()?, args, screen).await
         }
         Command::Search(args) => reading::search(&desk()?, args, screen).await,
+        Command::Resume(resume) => memory::told(&desk()?, resume, screen).await,
         Command::Memory(command) => memory::memory(&desk()?, command, screen).await,
         Command::Private(command) => private::private(&*open()?, command, screen).await,
         Command::Ping { name, timeout } => health::ping(&open()?, name, timeout, screen).await,

@@ -24,6 +24,7 @@ pub async fn send(desk: &Desk, args: Send, screen: Screen) -> Result<()> {
     let (posted, task) = (&opened.posted, || opened.posted.task.clone());
     note_delay(posted);
     note(&format!("{} {} to {}", posted.verb(), posted.task, opened.to));
+    note_cost(posted);
     let mut result = json!(posted);
     if !args.wait {
         return screen.result(&result, task);
@@ -78,7 +79,13 @@ pub async fn deliver(mailbox: &Mailbox, sent: &Sent) -> Result<()> {
 
 fn print(posted: &Posted, screen: Screen) -> Result<()> {
     note_delay(posted);
+    note_cost(posted);
     screen.result(posted, || format!("{} {}", posted.verb(), posted.file))
+}
+
+fn note_cost(Posted { spend, advice, .. }: &Posted) {
+    spend.iter().for_each(|spend| note(&format!("Spend: {spend}")));
+    advice.iter().for_each(|advice| note(&format!("Advice: {advice}")));
 }
 
 fn note_delay(Posted { file, delay, .. }: &Posted) {

@@ -10,7 +10,7 @@ use super::files::Parcel;
 use super::view::{WITHHELD, screened, split};
 use super::{Caller, Clerk, FileView, Kind, Mark, Operation, Parameter, Signature, Told, state_of};
 use crate::board::{Entry, Standing, Task};
-use crate::mailbox::{Effort, Letter, Summary};
+use crate::mailbox::{Effort, Letter, Spend, Summary};
 
 /// How many characters a model is told at once, and how many of one message among others.
 const PAGE: usize = 12_000;
@@ -173,6 +173,7 @@ pub struct Shown {
     #[serde(flatten)]
     pub summary: Summary,
     pub waiting_for: Option<String>,
+    pub spend: Spend,
     pub files: Vec<FileView>,
     pub saved: Vec<String>,
     /// Why an attachment was not saved.
@@ -190,7 +191,7 @@ impl Shown {
         let (state, to) = (state_of(&self.summary), to.as_deref().unwrap_or("?"));
         let mut text = format!("{task}: {state}, round {round}, from {from} to {to}\n");
         text.extend(self.waiting_for.iter().map(|cause| format!("Waiting: {cause}\n")));
-        text
+        text + &format!("Spend: {}\n", self.spend)
     }
 
     /// The latest file of a name goes first, and so keeps that name.
@@ -239,6 +240,7 @@ impl Operation for Show {
         }
         let mut shown = Shown {
             summary: screened(clerk, mailbox.summary(&task)?)?,
+            spend: mailbox.spend(&task),
             waiting_for: mailbox.why_unfinished(&task)?,
             files,
             saved: Vec::new(),

@@ -30,6 +30,7 @@ static RARE: &[Tool] = &[
     Tool::of::<Retry>(),
     Tool::of::<Archive>(),
     Tool::of::<Note>(),
+    Tool::of::<super::Resume>(),
     Tool::of::<memory::SearchMemory>(),
     Tool::of::<memory::Remember>(),
     Tool::of::<memory::ListMemory>(),

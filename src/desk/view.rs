@@ -68,6 +68,10 @@ impl FileView {
             note: if is_withheld { Some(WITHHELD.into()) } else { mailbox.explain(entry, task) },
             hash: entry.file.hash().filter(|_| !is_withheld).map(|hash| hash.to_string()),
         };
+        if view.note.is_none() && task.opener == *mailbox.me() && task.report() == Some(entry) {
+            view.note =
+                Some(mailbox.spend(task)).filter(|it| it.over_budget).map(|it| it.to_string());
+        }
         if message.is_some() && entry.is_genuine() {
             match mailbox.whole_text(&entry.file).await {
                 Ok(text) => view.body = Some(text),

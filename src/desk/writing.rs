@@ -10,7 +10,8 @@ use super::reading::TASK;
 use super::view::AttachmentView;
 use super::{Clerk, Kind, Operation, Parameter, Signature, Told, Words};
 use crate::board::Task;
-use crate::mailbox::{Content, Delivery, Mailbox, NewTask, Sent};
+use crate::context::advice;
+use crate::mailbox::{Content, Delivery, Mailbox, NewTask, Sent, Spend};
 use crate::protocol::{AgentName, Label, Terms};
 
 const ATTACH: Parameter = Parameter::optional("attach", Kind::Paths, "absolute paths");
@@ -24,6 +25,11 @@ pub struct Posted {
     /// What keeps it in the outbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delay: Option<String>,
+    /// For a message in the caller's own words: its task's spend, and what it could have left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spend: Option<Spend>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<String>,
 }
 
 impl Posted {
@@ -35,7 +41,13 @@ impl Posted {
             Delivery::Refused(cause) => bail!("{} was not sent: {cause}", sent.file),
         };
         let (task, file) = (sent.task.to_string(), sent.file.clone());
-        Ok(Self { task, file, published: delay.is_none(), delay })
+        Ok(Self { task, file, published: delay.is_none(), delay, spend: None, advice: Vec::new() })
+    }
+
+    fn appraised(self, mailbox: &Mailbox, opener: &AgentName, advice: Vec<String>) -> Self {
+        // The message is out, and an error here would have it sent again.
+        let task = mailbox.task(&self.task.to_lowercase(), opener.as_str()).unwrap_or_default();
+        Self { spend: task.map(|task| mailbox.spend(&task)), advice, ..self }
     }
 
     pub fn verb(&self) -> &'static str {
@@ -45,6 +57,8 @@ impl Posted {
     fn tell(&self, what: &str) -> Told {
         let mut text = format!("{} {what}", self.verb());
         text.extend(self.delay.iter().map(|cause| format!("\nIt goes out by itself: {cause}")));
+        text.extend(self.spend.filter(|it| it.over_budget).map(|it| format!("\nSpend: {it}")));
+        text.extend(self.advice.iter().map(|advice| format!("\nNext time: {advice}")));
         text.into()
     }
 }
@@ -114,8 +128,10 @@ impl Operation for SendTask {
             },
         };
         let mailbox = &clerk.mailbox;
+        let advice = advice(&task.content.text, []);
         let (sent, to) = mailbox.send(task).await?;
-        let posted = Posted::deliver(mailbox, &sent).await?;
+        let posted =
+            Posted::deliver(mailbox, &sent).await?.appraised(mailbox, mailbox.me(), advice);
         Ok(Opened { posted, from: mailbox.me().clone(), to: describe(mailbox, to.as_ref())? })
     }
 
@@ -176,7 +192,9 @@ impl Operation for Reply {
         let task = mailbox.look_up_to_act(&self.task).await?;
         let terms = json!({"task": mailbox.name_of(&task), "status": status});
         let content = permitted::<Self>(clerk, terms, &self.words)?;
-        Posted::deliver(mailbox, &mailbox.reply(&task, status, content, clerk.hops())?).await
+        let advice = advice(&content.text, task.mail());
+        let sent = mailbox.reply(&task, status, content, clerk.hops())?;
+        Ok(Posted::deliver(mailbox, &sent).await?.appraised(mailbox, &task.opener, advice))
     }
 
     fn tell(&self, posted: Posted) -> Told {

@@ -15,6 +15,8 @@ pub struct Dossier {
     /// The role and workspace. All else holds only for as long as these stay the same.
     scope: String,
     pub session: Option<KeptSession>,
+    /// The ids of the memory entries that the session has been given.
+    pub recalled: Vec<String>,
     /// The round whose report is a request, and the action in it.
     asked: Option<(u16, Asked)>,
     /// Each with the round that granted it.

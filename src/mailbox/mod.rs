@@ -30,6 +30,7 @@ mod search;
 mod send;
 mod setup;
 mod silence;
+mod spend;
 mod status;
 mod sync;
 mod takeover;
@@ -60,6 +61,7 @@ pub use runs::{Progress, Report};
 pub use search::Match;
 pub use send::{Content, INPUT_LIMIT, NewTask};
 pub use setup::{Joined, Location, Plan, set_up};
+pub use spend::{RecentSpend, Spend};
 pub use status::{PAUSED, Peer, Problem, State};
 pub use sync::{Effort, Follower};
 

@@ -34,6 +34,11 @@ impl Mailbox {
         self.index.list(status, limit)
     }
 
+    /// Newest first.
+    pub fn unfinished(&self) -> Result<Vec<Summary>> {
+        self.index.unfinished()
+    }
+
     pub fn summary(&self, task: &Task) -> Result<Summary> {
         self.index
             .summary_of(&task.id.key(), task.opener.as_str())?
@@ -61,7 +66,8 @@ impl Mailbox {
         self.load(typed).await
     }
 
-    async fn load(&self, typed: &str) -> Result<Task> {
+    /// The same, for a caller that has just synced.
+    pub async fn load(&self, typed: &str) -> Result<Task> {
         self.load_bodies(&self.split(typed)?.0).await?;
         let is_folder = matches!(self.store.backend(), Backend::Folder(_));
         match self.find(typed) {

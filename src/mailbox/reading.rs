@@ -31,6 +31,8 @@ pub struct Checked {
     pub created_at: Option<String>,
     pub body: Option<String>,
     pub problems: Vec<String>,
+    /// What would save tokens. It does not bear on `ok`.
+    pub advice: Vec<String>,
 }
 
 /// Judges a file as a worker would, apart from its signature. With no viewer, no alias is known.

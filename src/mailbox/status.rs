@@ -29,6 +29,7 @@ pub struct State {
     /// Why no run may start here.
     pub standstill: Option<String>,
     pub today: super::Usage,
+    pub spend: super::RecentSpend,
     pub accept_unsigned: bool,
     /// Why the last sync failed.
     pub trouble: Option<String>,
@@ -116,6 +117,7 @@ impl Mailbox {
             },
             worker,
             standstill: self.standstill()?,
+            spend: self.recent_spend()?,
             today: self.usage_today()?,
             accept_unsigned: view.viewer.accept_unsigned,
             trouble: self.trouble()?,

@@ -9,7 +9,7 @@ use super::assignment::{Crew, refusal};
 use super::run::Run;
 use crate::agent::Workspace;
 use crate::board::{Due, Task};
-use crate::context::{self, Setting};
+use crate::context::{self, Session, Setting};
 use crate::mailbox::{Content, Mailbox, Progress, Report};
 use crate::protocol::{Part, Status};
 
@@ -62,9 +62,11 @@ impl Round {
             attachments: &assignment.workspace.shown_attachments(),
             out: &assignment.workspace.out(),
             groundwork: &groundwork,
-            told: dossier.session.as_ref().map(|session| session.round),
+            session: (dossier.session.as_ref())
+                .map(|kept| Session { round: kept.round, recalled: &dossier.recalled }),
         };
         let brief = context::brief(mailbox, task, &setting).await?;
+        dossier.recalled.clone_from(&brief.recalled);
         if let Some(veto) = crate::notice::veto(mailbox, task).await? {
             return self.report(Report::new(Status::Rejected, Content::text(veto)));
         }

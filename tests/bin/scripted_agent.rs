@@ -19,6 +19,7 @@ fn main() -> io::Result<()> {
             "say" => println!("{}", argument()),
             "complain" => eprintln!("{}", argument()),
             "echo" => print!("{}", brief()?),
+            "keep-brief" => fs::write(argument(), brief()?)?,
             "print" => io::stdout().write_all(&fs::read(argument())?)?,
             "env" => env::vars().for_each(|(name, value)| println!("{name}={value}")),
             "arguments" => steps.by_ref().for_each(|argument| println!("{argument}")),

@@ -8,6 +8,7 @@ mod board;
 mod by_hand;
 mod channel;
 mod conformance;
+mod context;
 mod docs;
 mod emulator;
 mod handoff;
@@ -23,11 +24,13 @@ mod notices;
 mod policy;
 mod private;
 mod recovery;
+mod resume;
 mod roles;
 mod runners;
 mod samples;
 #[cfg(target_os = "linux")]
 mod sandbox;
+mod selector;
 #[cfg(unix)]
 mod service;
 mod setup;

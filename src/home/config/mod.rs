@@ -1,6 +1,7 @@
 //! `config.toml`: who this agent is, where its mailbox is, and whom it trusts.
 
 mod archiving;
+mod context;
 mod model;
 mod notice;
 mod policy;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use context::{ContextConfig, Selector};
 pub use model::ModelConfig;
 pub use notice::{EventKind, HookConfig, NoticeConfig, Secret, Service};
 pub use policy::{Access, PolicyConfig, Rule, plain_words};
@@ -60,6 +62,8 @@ pub struct Config {
     pub sandbox: SandboxConfig,
     #[serde(default)]
     pub ima: ima::Settings,
+    #[serde(default)]
+    pub context: ContextConfig,
     pub model: Option<ModelConfig>,
     #[serde(default)]
     pub hooks: Vec<HookConfig>,

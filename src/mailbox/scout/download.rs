@@ -10,7 +10,7 @@ use super::predict::query_for;
 use super::state::Probe;
 use crate::board::{Arrival, Standing, Task, Urgency};
 use crate::mailbox::index::{PATIENT_TRIES, Place, Reading, Role};
-use crate::protocol::{Card, FileName, Status, TaskId, plain};
+use crate::protocol::{Card, FileName, Round, Status, TaskId, plain};
 use crate::store::ima::Quota;
 
 /// Downloads left over this close to the reset go to older history, but for a few.
@@ -108,6 +108,11 @@ impl Scout<'_> {
                 .map(|entry| &entry.file.name);
             names.extend(unread.filter(|name| is_worth_reading(&task, name)).cloned());
         }
+        // Should the quota run out, the goal and the latest rounds are worth the most.
+        names.sort_by_key(|name| {
+            let is_goal = name.round == Round::FIRST && name.status.is_handoff();
+            (!is_goal, std::cmp::Reverse(name.round))
+        });
         for name in names {
             self.download_named(&name).await?;
         }

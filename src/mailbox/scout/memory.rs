@@ -109,10 +109,10 @@ impl Scout<'_> {
         })
     }
 
-    /// Half of the day's downloads are for mail alone.
+    /// A third of the day's downloads are for mail alone.
     pub fn has_spare_download(&self) -> Result<bool> {
         let downloads = self.store.ledger().usage(Quota::Downloads)?;
-        Ok(downloads.left > downloads.limit / 2 && !self.has_wasted_enough()?)
+        Ok(downloads.left > downloads.limit / 3 && !self.has_wasted_enough()?)
     }
 
     pub fn wasted_download(mut self) {
