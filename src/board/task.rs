@@ -19,9 +19,12 @@ impl Entry {
         self.standing == Standing::Counts
     }
 
-    /// Whether it is a hand-written handoff for a round that another had opened.
+    /// Whether it is a handoff for a round that another had opened: written by hand, or by a second
+    /// machine with the opener's key that minted the same id.
     pub fn is_afterthought(&self) -> bool {
-        self.standing == Standing::Late && self.status().is_handoff() && !self.file.is_signed()
+        self.standing == Standing::Late
+            && self.status().is_handoff()
+            && (!self.file.is_signed() || self.file.name.round == Round::FIRST)
     }
 
     /// Whether nothing speaks against it.

@@ -378,6 +378,10 @@ pub(super) fn explain(entry: &Entry, task: &dyn Fn() -> String, viewer: &Viewer)
             "it counts for nothing: what it answers has not arrived or does not count, or \
              {sender} has no say in this task"
         ),
+        _ if entry.is_afterthought() && entry.file.is_signed() => format!(
+            "two machines with {sender}'s key gave this id to two tasks, and this one does not \
+             count; `kbmail show` has its text, to send again"
+        ),
         _ if entry.is_afterthought() => "another version of it opened this round first, so it \
                                          will not run; save it under the next round"
             .to_owned(),

@@ -260,7 +260,7 @@ async fn sixty_tasks_in_a_day_arrive_over_the_next_days() {
 }
 
 /// Fills the base with 2,000 finished tasks and 5 open ones, and gives the ids of those.
-fn fill_with_history(
+pub fn fill_with_history(
     simulation: &Simulation,
     daji: &Node,
     hermes: &Node,

@@ -3,8 +3,15 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use kbmail::home::{Backup, Home};
+use kbmail::mailbox::{self, Location, Plan};
+use kbmail::protocol::Status;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
+use crate::ima_day::fill_with_history;
+use crate::simulation::{Node, Simulation, hour, minutes};
+use crate::support::ima::{BASE_NAME, Options};
 use crate::support::{Machine, World, eventually, on_both_stores};
 
 on_both_stores!(
@@ -15,6 +22,7 @@ on_both_stores!(
     a_thief_answers_and_releases_nothing,
     a_key_that_is_imported_while_its_machine_lives_is_noticed,
     a_copied_home_is_noticed_and_no_task_is_lost,
+    a_home_replaces_its_own_key,
     lost_databases_are_not_taken_for_a_twin,
 );
 
@@ -48,6 +56,23 @@ fn rejoin(world: &World, old: &Machine) -> (Machine, String) {
     let (new, [kind, place]) = (replacement(world, old), world.location());
     let joined = new.json(&["init", &old.name, &kind, &place]);
     (new, joined["fingerprint"].as_str().unwrap().to_owned())
+}
+
+fn copy_of(world: &World, machine: &Machine) -> Machine {
+    let copy = replacement(world, machine);
+    for (path, bytes) in machine.files() {
+        fs::create_dir_all(copy.home.join(&path).parent().unwrap()).unwrap();
+        fs::write(copy.home.join(path), bytes).unwrap();
+    }
+    copy
+}
+
+/// Nothing in its home shows that it was copied, as with a cloned disk.
+fn clone_of(world: &World, machine: &Machine) -> Machine {
+    let clone = copy_of(world, machine);
+    clone.lose(|name| name == "key");
+    fs::hard_link(machine.home.join("key"), clone.home.join("key")).unwrap();
+    clone
 }
 
 /// Has `hermes` start a task, and die.
@@ -216,6 +241,24 @@ fn without_the_key_history_stays_and_nothing_finished_runs_again(world: World) {
     assert_eq!(world.runs()[4..], [next]);
 }
 
+fn a_home_replaces_its_own_key(world: World) {
+    let ((daji, hermes), [kind, place]) = (world.pair(), world.location());
+    let finished = daji.send(&["Finished."]);
+    assert_eq!(work(&world, &hermes), 1);
+    daji.ok(&["revoke", "hermes", "--yes"]);
+    let waiting = daji.send(&["Waiting."]);
+    hermes.lose(|name| name == "key");
+    hermes.ok(&["init", "hermes", &kind, &place]);
+    assert_eq!(work(&world, &hermes), 2);
+
+    daji.ok(&["trust", "hermes", "--yes"]);
+    assert_eq!(daji.report(&waiting)["status"], "done");
+    for machine in [&daji, &hermes] {
+        assert_eq!(standing(machine, &finished, "done.md"), json!(["counts", true]));
+        assert!(!has_twin(machine));
+    }
+}
+
 fn a_thief_starts_and_stops_nothing(world: World) {
     let (thief, hermes) = world.pair();
     hermes.configure("ima.downloads", "60");
@@ -302,11 +345,7 @@ fn a_key_that_is_imported_while_its_machine_lives_is_noticed(world: World) {
 fn a_copied_home_is_noticed_and_no_task_is_lost(world: World) {
     let (daji, hermes) = world.pair();
     daji.send(&["Before."]);
-    let copy = replacement(&world, &daji);
-    for (path, bytes) in daji.files() {
-        fs::create_dir_all(copy.home.join(&path).parent().unwrap()).unwrap();
-        fs::write(copy.home.join(path), bytes).unwrap();
-    }
+    let copy = copy_of(&world, &daji);
     assert_ne!(daji.send(&["From one."]), copy.send(&["From the other."]));
     assert_eq!(work(&world, &hermes), 3);
     sync(&copy);
@@ -315,18 +354,25 @@ fn a_copied_home_is_noticed_and_no_task_is_lost(world: World) {
     assert!(has_twin(&daji) && has_twin(&copy));
 }
 
-/// Nothing in the home shows that it was copied, as with a cloned disk.
+#[test]
+fn an_id_that_two_clones_mint_is_reported() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    let clone = clone_of(&world, &daji);
+    let task = daji.send(&["From one."]);
+    assert_eq!(clone.send(&["From the other."]), task);
+    for machine in [&daji, &clone, &hermes] {
+        assert!(machine.ok(&["status"]).contains("gave this id to two tasks"));
+        let shown = machine.ok(&["show", &task]);
+        assert!(shown.contains("From one.") && shown.contains("From the other."), "{shown}");
+    }
+}
+
 #[test]
 fn a_clone_is_noticed_by_its_mail_and_leaves_a_run_alone() {
     let world = World::folder();
     let (daji, hermes) = world.pair();
-    sync(&hermes);
-    let clone = replacement(&world, &hermes);
-    fs::create_dir_all(clone.home.join("bells")).unwrap();
-    for (path, bytes) in hermes.files().into_iter().filter(|(path, _)| path != "key") {
-        fs::write(clone.home.join(path), bytes).unwrap();
-    }
-    fs::hard_link(hermes.home.join("key"), clone.home.join("key")).unwrap();
+    let clone = clone_of(&world, &hermes);
 
     let (task, gate) = (daji.send(&["Go."]), world.path("gate").display().to_string());
     let _worker = hermes.start(&["count", &world.counter(), "await", &gate, "say", "first"]);
@@ -350,4 +396,82 @@ fn lost_databases_are_not_taken_for_a_twin(world: World) {
         assert!(!has_twin(&hermes), "after losing {lost}");
     }
     assert_eq!(work(&world, &hermes), 3);
+}
+
+/// Moves the node to a new home, with its key or without.
+async fn move_to(node: &mut Node, dir: &std::path::Path, backup: Option<Backup>) {
+    let (home, environment) = (Home::locate(Some(dir)).unwrap(), &node.environment);
+    let plan = Plan {
+        name: node.mailbox().me().clone(),
+        aliases: Vec::new(),
+        location: Location::Ima(BASE_NAME.into()),
+        language: Default::default(),
+    };
+    match backup {
+        Some(backup) => mailbox::import_key(&home, environment, &backup, None).await,
+        None => mailbox::set_up(&home, environment, plan).await,
+    }
+    .unwrap();
+    node.home = home;
+    node.reopen(|_| ()).await;
+}
+
+/// Of 2,005 tasks 5 are open, and IMA's quotas let a new home list them only over days.
+async fn take_up_a_large_mailbox(has_key: bool) {
+    let simulation = Simulation::new(Options { seed: 1, ..Options::reported() });
+    let (mut daji, mut hermes) = simulation.pair().await;
+    daji.kill().await;
+    hermes.kill().await;
+    let open = fill_with_history(&simulation, &daji, &hermes, 12);
+    simulation.until(hour(9.0)).await;
+
+    let (scratch, backup) = (tempfile::tempdir().unwrap(), Backup::of(&hermes.home).unwrap());
+    move_to(&mut hermes, scratch.path(), has_key.then_some(backup)).await;
+    hermes.trust("daji").await;
+    hermes.start().await;
+    simulation.wait("the open tasks start", minutes(60), || hermes.runs() >= 5).await;
+    assert_eq!(hermes.status()["ima"]["catching_up"], true);
+
+    simulation.until(hour(4.0 * 24.0 + 1.0)).await;
+    let (status, view) = (hermes.status(), hermes.mailbox().view());
+    assert_eq!(hermes.mailbox().list(Some(Status::Done), None).unwrap().len(), 2005);
+    assert!(hermes.runs() == 5 && open.iter().all(|task| hermes.starts(task).len() == 1));
+    assert_eq!((&status["held"], &status["twin"]), (&json!([]), &json!(null)));
+    let pins: Vec<_> = view.config.revoked.values().map(|it| (it.count(), it.incomplete)).collect();
+    assert_eq!(pins, if has_key { vec![] } else { vec![(4000, false)] });
+    hermes.kill().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_imported_key_reruns_nothing_while_ima_is_caught_up_with() {
+    take_up_a_large_mailbox(true).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_key_reruns_nothing_while_ima_is_caught_up_with() {
+    take_up_a_large_mailbox(false).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_warning_of_a_twin_lasts_while_it_lives_and_then_clears() {
+    let simulation = Simulation::new(Options { seed: 1, ..Options::reported() });
+    // daji's machine is made into the twin.
+    let (mut twin, mut hermes) = simulation.pair().await;
+    sleep(minutes(10)).await;
+    let scratch = tempfile::tempdir().unwrap();
+    twin.kill().await;
+    move_to(&mut twin, scratch.path(), Backup::of(&hermes.home).ok()).await;
+    twin.start().await;
+    let warns = |node: &Node| node.status()["twin"].is_string();
+    let took = simulation.wait("both warn", minutes(240), || warns(&hermes) && warns(&twin)).await;
+    println!("Both machines warned after {took:.0?}");
+    for _ in 0..36 {
+        sleep(minutes(60)).await;
+        assert!(warns(&hermes) && warns(&twin));
+    }
+    twin.kill().await;
+    simulation.wait("it clears", minutes(26 * 60), || !warns(&hermes)).await;
+    let cards = simulation.emulator.files().into_iter().filter(|it| it.path.contains("/hermes-"));
+    assert!(cards.count() <= 11, "each answers twice a day");
+    hermes.kill().await;
 }

@@ -94,13 +94,15 @@ impl Scout<'_> {
     }
 
     /// For when those were cut short or found nothing: other time zones' dates, the tasks that
-    /// changed last, and handoffs that people named themselves.
+    /// changed last, handoffs that people named themselves, and a twin's card.
     pub(super) fn further_queries(&self) -> Result<Vec<String>> {
         let recent = self.recent_queries(|_| true)?;
         let dates = self.dates().into_iter().map(date_query);
         let broad = self.broad_queries()?;
         let queries = [Status::Pending.to_string()].into_iter().chain(dates).chain(recent);
-        Ok(distinct(queries.filter(|query| !broad.contains(query)), 4))
+        let mut queries = distinct(queries.filter(|query| !broad.contains(query)), 4);
+        queries.push(self.mailbox.key.public().fingerprint());
+        Ok(queries)
     }
 
     /// The ids that the other agents will mint next, in any time zone.
