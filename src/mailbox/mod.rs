@@ -74,7 +74,7 @@ use crate::home::{Config, Home, Revocation};
 use crate::lock::Lock;
 use crate::protocol::{AgentName, Hash, Offer, PublicKey, SecretKey};
 use crate::store::Store;
-use crate::store::folder::FolderStore;
+use crate::store::folder::{Disk, FolderStore, Threads};
 use crate::store::ima::{self, Access, ImaStore};
 
 /// What kbmail takes from the world around it, and a test supplies instead.
@@ -82,11 +82,12 @@ use crate::store::ima::{self, Access, ImaStore};
 pub struct Environment {
     pub clock: Clock,
     pub ima: Access,
+    pub disk: Arc<dyn Disk>,
 }
 
 impl Environment {
     pub fn real() -> Self {
-        Self { clock: Clock::System, ima: Access::from_environment() }
+        Self { clock: Clock::System, ima: Access::from_environment(), disk: Arc::new(Threads) }
     }
 }
 
@@ -169,7 +170,9 @@ impl Mailbox {
         let index = Index::open(home)?;
         let place = &config.mailbox;
         let store: Box<dyn Store> = match &place.dir {
-            Some(dir) => Box::new(FolderStore::new(dir, Some(&place.id))),
+            Some(dir) => {
+                Box::new(FolderStore::new(dir, Some(&place.id)).on(environment.disk.clone()))
+            }
             None => {
                 let account = ima_account(environment, &journal, config.ima.clone());
                 Box::new(ImaStore::new(

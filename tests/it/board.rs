@@ -260,7 +260,11 @@ async fn the_index_draws_one_board_in_any_order_of_arrival() {
         files.extend(written(&story, &format!("T{number}"), &keys, &id));
     }
     let ima = Access { address: "http://127.0.0.1:9".into(), ..Access::from_environment() };
-    let environment = Environment { clock: Clock::System, ima };
+    let environment = Environment {
+        clock: Clock::System,
+        ima,
+        disk: std::sync::Arc::new(kbmail::store::folder::Threads),
+    };
 
     let mut boards = Vec::new();
     for (seed, batch) in [(1, files.len()), (2, 3), (3, 11)] {

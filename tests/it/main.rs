@@ -30,6 +30,7 @@ mod runners;
 mod samples;
 #[cfg(target_os = "linux")]
 mod sandbox;
+mod seeded;
 mod selector;
 #[cfg(unix)]
 mod service;

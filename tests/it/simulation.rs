@@ -12,6 +12,7 @@ use kbmail::agent::{Job, Outcome, Runner};
 use kbmail::clock::Clock;
 use kbmail::home::Home;
 use kbmail::mailbox::{self, Content, Delivery, Environment, Location, Mailbox, NewTask, Plan};
+use kbmail::store::folder::Threads;
 use kbmail::store::ima::{Access, Credentials, Transport};
 use kbmail::store::{self, Language};
 use kbmail::worker::Worker;
@@ -86,7 +87,7 @@ impl Simulation {
             credential_dir: Some(self.scratch.path().join(format!("{name}-keys"))),
             transport: wire.clone(),
         };
-        let environment = Environment { clock: self.clock, ima };
+        let environment = Environment { clock: self.clock, ima, disk: Arc::new(Threads) };
         let home = Home::locate(Some(&self.scratch.path().join(name))).unwrap();
         let location = Location::Ima(BASE_NAME.into());
         let plan = Plan {

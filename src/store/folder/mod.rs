@@ -1,17 +1,18 @@
 //! A directory as a store: local, on a network share, or kept in step by a sync tool.
 
 mod beside;
+mod disk;
 mod read;
 mod watch;
 mod write;
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use disk::{Disk, Threads, Work};
 pub use read::file as read_file;
 pub use watch::{Changes, Watcher};
 
@@ -31,11 +32,16 @@ pub struct FolderStore {
     top: Arc<Path>,
     /// The mailbox that has to be there. `None` only while one is being set up.
     pinned: Option<Arc<str>>,
+    disk: Arc<dyn Disk>,
 }
 
 impl FolderStore {
     pub fn new(top: &Path, pinned: Option<&str>) -> Self {
-        Self { top: top.into(), pinned: pinned.map(Into::into) }
+        Self { top: top.into(), pinned: pinned.map(Into::into), disk: Arc::new(Threads) }
+    }
+
+    pub fn on(self, disk: Arc<dyn Disk>) -> Self {
+        Self { disk, ..self }
     }
 
     /// The top folder for a directory that the user named: one that exists, in either spelling,
@@ -79,7 +85,10 @@ impl FolderStore {
     ) -> Result<T> {
         let store = self.clone();
         let checked = move || store.check_marker().and_then(|()| work(&store));
-        patiently(STORE_PATIENCE, checked).await.map_err(|error| self.unavailable(error))?
+        self.disk
+            .patiently(STORE_PATIENCE, checked)
+            .await
+            .map_err(|error| self.unavailable(error))?
     }
 
     fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
@@ -89,14 +98,6 @@ impl FolderStore {
             self.top.display()
         ))
     }
-}
-
-async fn patiently<T: Send + 'static>(
-    patience: Duration,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<T> {
-    let outcome = tokio::time::timeout(patience, tokio::task::spawn_blocking(work)).await;
-    Ok(outcome.map_err(|_| io::Error::other("the disk or share does not answer"))??)
 }
 
 #[async_trait]
@@ -127,7 +128,10 @@ impl Store for FolderStore {
         let path = self.path(place);
         // A large attachment on a slow share gets a second for each megabyte.
         let patience = READ_PATIENCE + Duration::from_secs(limit >> 20);
-        patiently(patience, move || read::file(&path, limit)).await.map_err(read::unreadable)?
+        self.disk
+            .patiently(patience, move || read::file(&path, limit))
+            .await
+            .map_err(read::unreadable)?
     }
 
     async fn put(&self, shelf: &Shelf, name: &str, bytes: &[u8], mode: PutMode) -> Result<Stored> {

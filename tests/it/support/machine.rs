@@ -174,7 +174,7 @@ impl Machine {
             credential_dir: None,
             ..Access::from_environment()
         };
-        Environment { clock, ima }
+        Environment { clock, ima, disk: std::sync::Arc::new(kbmail::store::folder::Threads) }
     }
 
     /// Sets a key such as `worker.attempts` to a TOML value.

@@ -16,7 +16,7 @@ pub use chat::Chat;
 pub use machine::{KBMAIL, Machine, agent};
 pub use step::{Step, TOKENS};
 pub use talking::talking_agent;
-pub use world::{World, by_hand};
+pub use world::{World, by_hand, files_below};
 
 /// Runs a test, given as a function of a [`World`], once on each store.
 macro_rules! on_both_stores {

@@ -158,7 +158,7 @@ impl Drop for World {
     }
 }
 
-pub(super) fn files_below(dir: &Path) -> Vec<(String, Vec<u8>)> {
+pub fn files_below(dir: &Path) -> Vec<(String, Vec<u8>)> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();

@@ -1,0 +1,1 @@
+//! What seeds have found, each as a plain test.
