@@ -68,16 +68,15 @@ impl Mailbox {
     pub async fn groundwork(&self, task: &Task) -> Result<Vec<Task>> {
         let mut done = Vec::new();
         for (id, opener) in task.dependencies() {
-            let verified = || {
-                Ok::<_, anyhow::Error>(self.task(&id.key(), opener.as_str())?.filter(Task::is_done))
-            };
-            if verified()?.is_none() {
+            let load = || self.task(&id.key(), opener.as_str());
+            if !load()?.is_some_and(|dependency| dependency.is_done()) {
                 self.load_bodies(&id.key()).await?;
             }
-            match verified()? {
-                Some(dependency) => done.push(dependency),
-                None if task.has_started() => {}
-                None => bail!("it waits for the report of {id} to be read and verified"),
+            match load()? {
+                Some(dependency) if dependency.is_done() => done.push(dependency),
+                // Reopening a dependency does not stop what has begun on its earlier result.
+                Some(dependency) if task.has_started() && was_ever_done(&dependency) => {}
+                _ => bail!("it waits for the report of {id} to arrive and be verified"),
             }
         }
         Ok(done)
@@ -133,4 +132,11 @@ impl Mailbox {
         };
         summaries.iter().map(load).collect()
     }
+}
+
+fn was_ever_done(task: &Task) -> bool {
+    task.entries.iter().any(|entry| {
+        entry.status() == Status::Done
+            && matches!(entry.standing, Standing::Counts | Standing::Late)
+    })
 }

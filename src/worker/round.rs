@@ -128,6 +128,7 @@ impl Round {
         let mailbox = &self.mailbox;
         // Taking a task that cannot start here would only keep it from the others.
         self.crew.assign(&self.task, &mailbox.view().config, mailbox.home())?;
+        mailbox.groundwork(&self.task).await?;
         let Some(task) = mailbox.look_again(&self.task).await? else { return Ok(End::Settled) };
         if task.unread_news().next().is_some() {
             return Ok(End::Deferred("a file of it has to be read before a takeover".into()));

@@ -1,1 +1,32 @@
 //! What seeds have found, each as a plain test.
+
+use std::fs;
+
+use crate::support::World;
+
+#[test]
+fn a_task_that_changes_hands_waits_until_its_dependency_is_done_on_the_new_machine() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    let first = daji.send(&["First."]);
+    let second = daji.send(&["--after", &first, "Second."]);
+    hermes.ok(&["reply", &first, "Forty-two."]);
+    hermes.ok(&["reply", &second, "--status", "failed", "No luck."]);
+    daji.ok(&["retry", &second]);
+
+    let report = world.dir().join(format!("shared/reports/{first}-01-hermes-done.md"));
+    fs::rename(&report, world.path("on its way")).unwrap();
+    let third = world.join("third");
+    third.configure("mailbox.delay", "'0s'");
+    for name in ["daji", "hermes"] {
+        third.ok(&["trust", name, "--yes"]);
+    }
+    third.ok(&["takeover", &second]);
+    let agent = ["count", &world.counter(), "echo"];
+    assert!(third.work(&agent).contains(&format!("waits for the report of {first}")));
+    assert_eq!(world.runs(), [""; 0]);
+
+    fs::rename(world.path("on its way"), &report).unwrap();
+    third.work(&agent);
+    assert!(third.report(&second)["body"].as_str().unwrap().contains("Forty-two."));
+}
