@@ -89,7 +89,11 @@ impl Mailbox {
             causes.push(match self.task(&id.key(), opener.as_str())? {
                 None => format!("{id}, which has not arrived"),
                 Some(other) if other.status == Status::Done => continue,
-                Some(other) if self.leads_to(&other, &task.id, &task.opener)? => {
+                // Every cycle has such a link, and a long chain is not walked once for each task.
+                Some(other)
+                    if sequence(&other) >= sequence(task)
+                        && self.leads_to(&other, &task.id, &task.opener)? =>
+                {
                     format!("{id}, which waits for it in turn; cancel one of them")
                 }
                 Some(other) => match other.status {
@@ -139,4 +143,10 @@ fn was_ever_done(task: &Task) -> bool {
         entry.status() == Status::Done
             && matches!(entry.standing, Standing::Counts | Standing::Late)
     })
+}
+
+/// Puts one opener's tasks in the order in which they were sent.
+fn sequence(task: &Task) -> (Option<i64>, usize, String) {
+    let opened = task.opening().and_then(|message| message.created_at);
+    (opened.map(|time| time.seconds()), task.id.key().len(), task.id.key())
 }

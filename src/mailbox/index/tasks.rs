@@ -96,16 +96,17 @@ impl Index {
 
     /// Those that are ready, going by names, and whose delay has passed. Oldest first.
     pub fn due(&self, due: Due, now: i64, offset: u32, limit: u32) -> Result<Vec<Summary>> {
+        // SQLite would compile the query afresh each time if the limit were a parameter.
         let has_passed = |since| format!("(tasks.delay = 0 OR abs(?2 - {since}) > tasks.delay)");
         let condition = format!(
             "due = ?1 AND {} AND NOT (waits AND EXISTS (SELECT 1 FROM json_each(after) AS cited
                 WHERE NOT EXISTS (SELECT 1 FROM tasks AS other WHERE other.status = 'done' AND {}
                     AND other.task = cited.value ->> 0 AND other.opener = cited.value ->> 1)))
-             ORDER BY opened, length(task), task LIMIT ?3 OFFSET ?4",
+             ORDER BY opened, length(task), task LIMIT {limit} OFFSET ?3",
             has_passed("since"),
             has_passed("other.since")
         );
-        self.summaries(&condition, params![due as u8, now, limit, offset])
+        self.summaries(&condition, params![due as u8, now, offset])
     }
 
     /// The open tasks that agents other than this one have.
