@@ -42,6 +42,10 @@ pub enum Command {
     Key(super::keys::Key),
     /// Hand an agent a task
     Send(Send),
+    /// Post a graph of tasks from a YAML file, or from stdin with -: all of them, or none
+    Plan { file: PathBuf },
+    /// Show who is doing what, what is ready, and what waits for what
+    Board(super::planning::Board),
     /// Run the worker: sync, and give this agent's tasks to a program
     Run(Run),
     /// Show what is new since it was last read
@@ -122,6 +126,7 @@ impl Command {
         matches!(
             self,
             Self::Send(_)
+                | Self::Plan { .. }
                 | Self::Reply(_)
                 | Self::Approve { .. }
                 | Self::Deny { .. }

@@ -9,6 +9,7 @@ mod health;
 mod keys;
 mod memory;
 mod notify;
+mod planning;
 mod private;
 mod reading;
 mod run;
@@ -35,7 +36,8 @@ use crate::home::Home;
 use crate::mailbox::{self, Environment, Mailbox};
 
 const OWNER_ONLY: &str = "this command is for the owner, and does not work inside a run; here you \
-                          have send, wait, show, reply, inbox, list, search, status, resume, memory and note";
+                          have send, plan, wait, show, reply, inbox, list, board, search, status, \
+                          resume, memory and note";
 
 /// A failure that the command has explained in its result.
 #[derive(Debug, thiserror::Error)]
@@ -122,6 +124,8 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Revoke(args) => keys::revoke(&*open()?, args, screen).await,
         Command::Key(command) => keys::key(&home()?, command, screen).await,
         Command::Send(args) => writing::send(&desk()?, args, screen).await,
+        Command::Plan { file } => planning::plan(&desk()?, file, screen).await,
+        Command::Board(args) => planning::board(&desk()?, args, screen).await,
         Command::Run(args) => run::run(open()?, args).await,
         Command::Inbox => reading::inbox(&desk()?, screen).await,
         Command::List(args) => reading::list(&desk()?, args, screen).await,

@@ -174,9 +174,13 @@ impl Clerk {
     }
 }
 
-fn action<O: Operation>(mut input: Value, effect: Effect) -> Action {
+fn action<O: Operation>(input: Value, effect: Effect) -> Action {
+    Action { tool: format!("kbmail {}", O::SIGNATURE.name), input: without_blanks(input), effect }
+}
+
+pub(super) fn without_blanks(mut input: Value) -> Value {
     if let Some(arguments) = input.as_object_mut() {
         arguments.retain(|_, value| !value.is_null() && *value != json!([]));
     }
-    Action { tool: format!("kbmail {}", O::SIGNATURE.name), input, effect }
+    input
 }

@@ -11,7 +11,7 @@ use crate::mailbox::{Content, INPUT_LIMIT};
 use crate::protocol::{Part, decode};
 use crate::store::folder;
 
-const STDIN: &str = "-";
+pub(super) const STDIN: &str = "-";
 
 /// What a message is to say, and the files to go with it.
 #[derive(Default, Serialize, Deserialize)]

@@ -2,11 +2,13 @@
 //!
 //! Nothing here approves, denies or trusts: those stay with the person at the terminal.
 
+mod board;
 mod channel;
 mod clerk;
 mod files;
 mod memory;
 mod overview;
+mod plan;
 mod reading;
 mod resume;
 mod tools;
@@ -19,11 +21,13 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use board::{Board, Card};
 pub use channel::{CHANNEL_VARIABLE, Channel, Line};
 pub use clerk::{Caller, Clerk, Run};
 pub use files::{Words, read};
 pub use memory::{Forget, Import, ListMemory, Memories, Remember, SearchMemory, ShowMemory};
 pub use overview::Overview;
+pub use plan::PostPlan;
 pub use reading::{Inbox, List, Search, Show, Shown, Wait, Waited};
 pub use resume::Resume;
 pub use tools::{Call, Told, Tool};

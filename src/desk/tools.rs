@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::{
-    Archive, Cancel, Clerk, Desk, Inbox, List, Mark, MarkRead, Note, Operation, Overview, Reply,
-    Retry, Search, SendTask, Show, Wait, memory,
+    Archive, Board, Cancel, Clerk, Desk, Inbox, List, Mark, MarkRead, Note, Operation, Overview,
+    PostPlan, Reply, Retry, Search, SendTask, Show, Wait, memory,
 };
 use crate::model::{Arguments, Kind, Parameter, Signature};
 
@@ -26,6 +26,8 @@ static RARE: &[Tool] = &[
     Tool::of::<List>(),
     Tool::of::<Search>(),
     Tool::of::<Overview>(),
+    Tool::of::<Board>(),
+    Tool::of::<PostPlan>(),
     Tool::of::<Cancel>(),
     Tool::of::<Retry>(),
     Tool::of::<Archive>(),

@@ -78,6 +78,36 @@ pub struct SendTask {
     pub fallback: Option<String>,
 }
 
+impl SendTask {
+    /// Without `after`, whose names mean something else in a plan.
+    pub(super) fn task(&self, clerk: &Clerk) -> Result<NewTask> {
+        ensure!(
+            self.time_limit.is_none_or(|limit| !limit.is_zero()),
+            "a time limit of zero leaves no time to run; give a longer one"
+        );
+        Ok(NewTask {
+            content: self.words.content(),
+            to: self.to.clone(),
+            id: self.id.as_deref().map(str::parse).transpose()?,
+            terms: Terms {
+                time_limit: self.time_limit,
+                hops: clerk.hops(),
+                role: self.role.clone(),
+                workspace: self.workspace.clone(),
+                after: Vec::new(),
+                fallback: self.fallback.as_deref().map(str::parse).transpose()?,
+            },
+        })
+    }
+
+    /// As a person who has to allow it is shown them.
+    pub(super) fn terms(&self) -> Value {
+        let time_limit = self.time_limit.map(|limit| humantime::format_duration(limit).to_string());
+        json!({"to": self.to, "id": self.id, "time_limit": time_limit, "role": self.role,
+            "workspace": self.workspace, "after": self.after, "fallback": self.fallback})
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Opened {
     pub posted: Posted,
@@ -106,27 +136,10 @@ impl Operation for SendTask {
     }
 
     async fn perform(&self, clerk: &Clerk) -> Result<Opened> {
-        ensure!(
-            self.time_limit.is_none_or(|limit| !limit.is_zero()),
-            "a time limit of zero leaves no time to run; give a longer one"
-        );
-        let id = self.id.as_deref().map(str::parse).transpose()?;
-        let time_limit = self.time_limit.map(|limit| humantime::format_duration(limit).to_string());
-        let terms = json!({"to": self.to, "id": id, "time_limit": time_limit, "role": self.role,
-            "workspace": self.workspace, "after": self.after, "fallback": self.fallback});
-        let task = NewTask {
-            content: permitted::<Self>(clerk, terms, &self.words)?,
-            to: self.to.clone(),
-            id,
-            terms: Terms {
-                time_limit: self.time_limit,
-                hops: clerk.hops(),
-                role: self.role.clone(),
-                workspace: self.workspace.clone(),
-                after: self.after.iter().map(|task| task.parse()).collect::<Result<_, _>>()?,
-                fallback: self.fallback.as_deref().map(str::parse).transpose()?,
-            },
-        };
+        let mut task = self.task(clerk)?;
+        task.terms.after = self.after.iter().map(|task| task.parse()).collect::<Result<_, _>>()?;
+        clerk
+            .permit_sending::<Self>(described(self.terms(), &task.content), self.words.sources())?;
         let mailbox = &clerk.mailbox;
         let advice = advice(&task.content.text, []);
         let (sent, to) = mailbox.send(task).await?;
@@ -153,12 +166,17 @@ fn describe(mailbox: &Mailbox, to: Option<&AgentName>) -> Result<String> {
 }
 
 /// Gives the message's content, if the caller may send exactly this.
-fn permitted<O: Operation>(clerk: &Clerk, mut terms: Value, words: &Words) -> Result<Content> {
+fn permitted<O: Operation>(clerk: &Clerk, terms: Value, words: &Words) -> Result<Content> {
     let content = words.content();
+    clerk.permit_sending::<O>(described(terms, &content), words.sources())?;
+    Ok(content)
+}
+
+/// Adds a message's text, and its files by their hashes.
+pub(super) fn described(mut terms: Value, content: &Content) -> Value {
     let files = content.parts.iter().map(|part| AttachmentView::from(&part.attachment));
     (terms["text"], terms["attach"]) = (json!(content.text), json!(files.collect::<Vec<_>>()));
-    clerk.permit_sending::<O>(terms, words.sources())?;
-    Ok(content)
+    terms
 }
 
 #[derive(Serialize, Deserialize)]

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Mailbox;
 use super::status::quoted;
+use super::sync::tolerate;
+use super::{Effort, Mailbox};
 use crate::board::{Standing, Task};
 use crate::protocol::{AgentName, Status, TaskId, TaskRef, Terms};
 
@@ -17,20 +18,14 @@ impl Mailbox {
         after: &[TaskRef],
         id: Option<&TaskId>,
     ) -> Result<Vec<TaskRef>> {
-        ensure!(
-            after.len() <= Terms::MAX_AFTER,
-            "a task can wait for at most {} others; let a task in between gather some of them",
-            Terms::MAX_AFTER
-        );
+        ensure_few(after.len())?;
+        if !after.is_empty() {
+            tolerate(self.refresh(Effort::Glance).await)?;
+        }
         let mut found: Vec<TaskRef> = Vec::new();
         for typed in after {
             ensure!(Some(&typed.id) != id, "{typed} cannot wait for itself");
-            let task = self.look_up_to_act(&typed.to_string()).await?;
-            ensure!(
-                task.handoff().is_some(),
-                "no handoff of {0} counts, so it could never be done; `kbmail show {0}` says why",
-                task.id
-            );
+            let task = self.dependency(&typed.to_string()).await?;
             if let Some(id) = id {
                 ensure!(
                     !self.leads_to(&task, id, &self.me)?,
@@ -42,6 +37,17 @@ impl Mailbox {
             found.extend((!found.contains(&cited)).then_some(cited));
         }
         Ok(found)
+    }
+
+    /// The task that was typed, if another could wait for it.
+    pub(super) async fn dependency(&self, typed: &str) -> Result<Task> {
+        let task = self.load(typed).await?;
+        ensure!(
+            task.handoff().is_some(),
+            "no handoff of {0} counts, so it could never be done; `kbmail show {0}` says why",
+            task.id
+        );
+        Ok(task)
     }
 
     pub(super) fn reference(&self, id: TaskId, opener: AgentName) -> TaskRef {
@@ -136,6 +142,15 @@ impl Mailbox {
         };
         summaries.iter().map(load).collect()
     }
+}
+
+pub(super) fn ensure_few(dependencies: usize) -> Result<()> {
+    ensure!(
+        dependencies <= Terms::MAX_AFTER,
+        "a task can wait for at most {} others; let a task in between gather some of them",
+        Terms::MAX_AFTER
+    );
+    Ok(())
 }
 
 fn was_ever_done(task: &Task) -> bool {

@@ -13,7 +13,9 @@ use crate::board::Arrival;
 use crate::database::{Commit, Records, Statements};
 use crate::home::write_privately;
 use crate::lock::Lock;
-use crate::protocol::{Draft, FileName, Hash, Kind, Message, Status, TaskId, bundle, plain};
+use crate::protocol::{
+    Draft, FileName, Hash, Kind, Message, Sealed, Status, TaskId, bundle, plain,
+};
 use crate::store::{self, Area, Backend, PutMode, Shelf, ima};
 
 /// The most that one message's attachments may weigh in a directory.
@@ -74,48 +76,65 @@ impl Mailbox {
         &self,
         compose: impl FnOnce(&Connection) -> Result<Draft>,
     ) -> Result<Sent> {
-        let now = self.clock.local();
-        let (sealed, parcel) = self.journal.database.write(Commit::Durable, |db| {
-            let sealed =
-                compose(db)?.seal(&self.key, &self.view().config.mailbox.id, now.into())?;
-            let parcel = Hash::of(&sealed.text).to_string();
-            let shelf = self.shelf_for(sealed.name.status);
-            let add = |name: String, bytes: &[u8]| add(db, &parcel, &shelf, &name, bytes);
-            match self.store.backend() {
-                _ if sealed.parts.is_empty() => {}
-                Backend::Folder(_) => {
-                    let size: u64 = sealed.parts.iter().map(|part| part.attachment.size).sum();
-                    ensure!(
-                        size <= ATTACHMENT_LIMIT,
-                        "the attachments come to {size} bytes, and the limit is 64 MiB; send a \
-                         link instead"
-                    );
-                    sealed.parts.iter().try_for_each(|part| {
-                        add(part.attachment.name_beside(&sealed.name), &part.bytes)
-                    })?;
-                }
-                Backend::Ima(_) => {
-                    let packed = bundle::pack(&sealed.parts);
-                    ensure!(
-                        packed.len() as u64 <= ima::FILE_LIMIT,
-                        "IMA takes 10 MB of attached text, or 7 MB of other files, and these are \
-                         more; send a link instead"
-                    );
-                    let attachments: Vec<_> =
-                        sealed.parts.iter().map(|part| part.attachment.clone()).collect();
-                    add(bundle::name(&sealed.name, &attachments), &packed)?;
-                }
-            }
-            add(sealed.name.to_string(), sealed.text.as_bytes())?;
-            Ok((sealed, parcel))
-        })?;
+        Ok(self.queue_all(|db| Ok(vec![self.enqueue(db, compose(db)?)?]))?.remove(0))
+    }
+
+    /// The same for several messages, each of which `compose` passes to [`Mailbox::enqueue`].
+    pub(super) fn queue_all(
+        &self,
+        compose: impl FnOnce(&Connection) -> Result<Vec<Sealed>>,
+    ) -> Result<Vec<Sent>> {
+        let queued = self.journal.database.write(Commit::Durable, compose)?;
         self.queued.fetch_add(1, Ordering::Relaxed);
-        // To fail now would have it sent twice. The next sync puts it on the board.
-        let noted = self.index_own(&sealed.name, &sealed.text).and(self.keep_own_parts(&sealed));
-        if let Err(error) = noted {
-            tracing::warn!("{} is in the outbox, but does not show yet: {error:#}", sealed.name);
+        let show = |sealed: Sealed| {
+            // To fail now would have it sent twice. The next sync puts it on the board.
+            let noted =
+                self.index_own(&sealed.name, &sealed.text).and(self.keep_own_parts(&sealed));
+            if let Err(error) = noted {
+                tracing::warn!(
+                    "{} is in the outbox, but does not show yet: {error:#}",
+                    sealed.name
+                );
+            }
+            let parcel = Hash::of(&sealed.text).to_string();
+            Sent { file: sealed.name.to_string(), task: sealed.name.task, parcel }
+        };
+        Ok(queued.into_iter().map(show).collect())
+    }
+
+    pub(super) fn enqueue(&self, db: &Connection, draft: Draft) -> Result<Sealed> {
+        let sealed =
+            draft.seal(&self.key, &self.view().config.mailbox.id, self.clock.local().into())?;
+        let parcel = Hash::of(&sealed.text).to_string();
+        let shelf = self.shelf_for(sealed.name.status);
+        let add = |name: String, bytes: &[u8]| add(db, &parcel, &shelf, &name, bytes);
+        match self.store.backend() {
+            _ if sealed.parts.is_empty() => {}
+            Backend::Folder(_) => {
+                let size: u64 = sealed.parts.iter().map(|part| part.attachment.size).sum();
+                ensure!(
+                    size <= ATTACHMENT_LIMIT,
+                    "the attachments come to {size} bytes, and the limit is 64 MiB; send a \
+                     link instead"
+                );
+                sealed.parts.iter().try_for_each(|part| {
+                    add(part.attachment.name_beside(&sealed.name), &part.bytes)
+                })?;
+            }
+            Backend::Ima(_) => {
+                let packed = bundle::pack(&sealed.parts);
+                ensure!(
+                    packed.len() as u64 <= ima::FILE_LIMIT,
+                    "IMA takes 10 MB of attached text, or 7 MB of other files, and these are \
+                     more; send a link instead"
+                );
+                let attachments: Vec<_> =
+                    sealed.parts.iter().map(|part| part.attachment.clone()).collect();
+                add(bundle::name(&sealed.name, &attachments), &packed)?;
+            }
         }
-        Ok(Sent { task: sealed.name.task.clone(), file: sealed.name.to_string(), parcel })
+        add(sealed.name.to_string(), sealed.text.as_bytes())?;
+        Ok(sealed)
     }
 
     pub(super) fn shelf_for(&self, status: Status) -> Shelf {

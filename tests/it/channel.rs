@@ -80,6 +80,20 @@ fn a_run_reads_each_report_once_and_leaves_it_unread_for_the_owner() {
 }
 
 #[test]
+fn a_run_posts_a_plan_and_sees_the_board() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    let Run { inside, .. } = &start(&world, &daji, &hermes);
+    fs::write(inside.user.join("data.csv"), "1,2").unwrap();
+    let plan =
+        "tasks:\n- {name: a, text: A, to: daji}\n- {name: b, text: B, after: a, attach: data.csv}";
+    fs::write(inside.user.join("plan.yaml"), plan).unwrap();
+    let handoff = world.text(inside.json(&["plan", "plan.yaml"])[1]["file"].as_str().unwrap());
+    assert!(handoff.contains("hops: 1") && handoff.contains("data.csv"), "{handoff}");
+    assert_eq!(inside.json(&["board"])["counts"], json!({"running": 1, "ready": 1, "waiting": 1}));
+}
+
+#[test]
 fn the_owners_commands_are_refused_inside_a_run() {
     let world = World::folder();
     let (daji, hermes) = world.pair();

@@ -21,6 +21,7 @@ mod mcp;
 mod memory;
 mod model;
 mod notices;
+mod plans;
 mod policy;
 mod private;
 mod recovery;
