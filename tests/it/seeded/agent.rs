@@ -9,6 +9,7 @@ use kbmail::agent::{Job, Outcome, Runner};
 use parking_lot::Mutex;
 
 use super::site::Seat;
+use super::sync_tool::ARCHIVE;
 use crate::support::files_below;
 
 /// How one run goes. Once a task's script is used up, its runs answer at once.
@@ -19,6 +20,8 @@ pub enum Act {
     Ask,
     /// Until its time runs out.
     Hang,
+    /// The model's quota is used up, which pauses the whole machine.
+    Refuse,
 }
 
 pub struct Run {
@@ -28,6 +31,7 @@ pub struct Run {
     pub brief: String,
     /// The `done` reports in this machine's folder when the run began, by name.
     pub in_sight: Vec<(String, Vec<u8>)>,
+    pub attached: Vec<(String, Vec<u8>)>,
     pub answer: Option<String>,
     pub is_over: bool,
 }
@@ -64,7 +68,9 @@ impl Agent {
         let mut stage = self.stage.lock();
         let act = stage.scripts.get_mut(&job.task).and_then(VecDeque::pop_front);
         let act = act.unwrap_or(Act::Answer(Duration::ZERO));
-        let mut in_sight = files_below(&self.seat.folder.join("reports"));
+        let shelves = ARCHIVE.into_iter().chain(["reports"]);
+        let mut in_sight: Vec<_> =
+            shelves.flat_map(|shelf| files_below(&self.seat.folder.join(shelf))).collect();
         in_sight.retain(|(name, _)| name.contains("-done"));
         stage.runs.push(Run {
             task: job.task.clone(),
@@ -72,6 +78,7 @@ impl Agent {
             act,
             brief: job.brief.clone(),
             in_sight,
+            attached: files_below(&job.workspace.attachments()),
             answer: None,
             is_over: false,
         });
@@ -94,6 +101,7 @@ impl Runner for Agent {
                 Outcome::Answer(answer)
             }
             Act::Fail => Outcome::Failure("the script says so".into()),
+            Act::Refuse => Outcome::Unavailable("the quota is used up".into()),
             Act::Ask => Outcome::Answer("QUESTION: which one?".into()),
             Act::Hang => std::future::pending().await,
         })

@@ -7,10 +7,12 @@ use anyhow::Result;
 use fastrand::Rng;
 use kbmail::board::Task;
 use kbmail::mailbox::{Content, Mailbox, NewTask, Sent};
-use kbmail::protocol::{Fallback, Status, TaskRef, Terms};
+use kbmail::protocol::{Fallback, Part, Status, TaskRef, Terms};
 
 use super::agent::Act;
 use super::site::{DELAY, NAMES, name};
+
+pub const ATTACHMENT: (&str, &[u8]) = ("figures.csv", b"1,2,3");
 
 /// One task of a story.
 #[derive(Debug)]
@@ -20,6 +22,9 @@ pub struct Wish {
     pub fallback: Option<Fallback>,
     /// Earlier wishes.
     pub after: Vec<usize>,
+    pub has_attachment: bool,
+    /// Whether its opener archives it as soon as it is done.
+    pub is_tidy: bool,
     pub script: VecDeque<Act>,
     /// What its opener will do, and from when.
     pub whims: VecDeque<(Duration, Whim)>,
@@ -36,6 +41,7 @@ pub enum Whim {
     Cancel,
     Retry,
     MoveTo(usize),
+    Archive,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +51,7 @@ pub enum Deed {
     Retried,
     Cancelled,
     Moved,
+    Archived,
 }
 
 impl Deed {
@@ -54,6 +61,7 @@ impl Deed {
             Self::Asked(_) => "follow-up",
             Self::Retried => "retry",
             Self::Cancelled => "cancel",
+            Self::Archived => "archiving",
             Self::Moved => "move by hand",
         }
     }
@@ -67,11 +75,12 @@ impl Wish {
             1 => Some(Fallback::Any),
             _ => Some(Fallback::Agent(name((to + rng.usize(1..team)) % team))),
         });
-        let mut script = VecDeque::from(match rng.u8(..20) {
+        let mut script = VecDeque::from(match rng.u8(..24) {
             0 => vec![Act::Hang],
             1 => vec![Act::Ask],
             2 => vec![Act::Fail],
             3 => vec![Act::Fail; 3],
+            4 if rng.bool() => vec![Act::Refuse],
             _ => Vec::new(),
         });
         script.extend((0..2).map(|_| Act::Answer(DELAY * rng.u32(..5).saturating_sub(2))));
@@ -82,6 +91,7 @@ impl Wish {
             4 => &[Whim::Send, Whim::MoveTo(rng.usize(..team))],
             _ => &[Whim::Send],
         };
+        let (has_attachment, is_tidy) = (rng.u8(..8) == 0, whims.len() == 1 && rng.u8(..5) == 0);
         let mut time = Duration::ZERO;
         let timed = |&whim: &Whim| {
             time += DELAY * if whim == Whim::Send { rng.u32(..3) } else { rng.u32(1..10) };
@@ -90,7 +100,18 @@ impl Wish {
         let whims = whims.iter().map(timed).collect();
         let after = (0..number).filter(|_| rng.u8(..5) < 2).collect();
         let opener = rng.usize(..team);
-        Self { opener, to, fallback, after, script, whims, id: None, deeds: Vec::new() }
+        Self {
+            opener,
+            to,
+            fallback,
+            after,
+            has_attachment,
+            is_tidy,
+            script,
+            whims,
+            id: None,
+            deeds: Vec::new(),
+        }
     }
 
     /// Whether only a person can move it away from an agent that is gone.
@@ -102,8 +123,9 @@ impl Wish {
     pub async fn send(&mut self, mailbox: &Mailbox, after: Vec<TaskRef>) -> Result<()> {
         let text = format!("Task of {}.", mailbox.me());
         let terms = Terms { after, fallback: self.fallback.clone(), ..Terms::default() };
-        let task =
-            NewTask { to: self.to.map(name), id: None, terms, content: Content::text(&text) };
+        let part = self.has_attachment.then(|| Part::new(ATTACHMENT.0, ATTACHMENT.1.into()));
+        let content = Content { text: text.clone(), parts: Vec::from_iter(part) };
+        let task = NewTask { to: self.to.map(name), id: None, terms, content };
         let (sent, to) = mailbox.send(task).await?;
         // In a team of two, a task that names nobody is for the other.
         self.to = to.and_then(|to| NAMES.iter().position(|it| *it == to.as_str()));
@@ -113,10 +135,11 @@ impl Wish {
     }
 
     /// An opener answers every question and retries every failure.
-    pub fn duty(task: &Task) -> Option<Whim> {
+    pub fn duty(&self, task: &Task) -> Option<Whim> {
         match task.report().filter(|_| !task.is_closed())?.status() {
             Status::Blocked => Some(Whim::FollowUp),
             Status::Failed => Some(Whim::Retry),
+            Status::Done if self.is_tidy => Some(Whim::Archive),
             _ => None,
         }
     }
@@ -133,6 +156,12 @@ impl Wish {
             Whim::Retry if !task.is_open() => (Deed::Retried, mailbox.retry(task, 0)?),
             Whim::MoveTo(agent) if task.is_open() && task.assignee() != Some(&name(agent)) => {
                 (Deed::Moved, mailbox.take_over(task, Some(&name(agent))).await?)
+            }
+            Whim::Archive => {
+                let sent = mailbox.archive(task)?;
+                mailbox.deliver(&sent).await?;
+                mailbox.file_away(task).await?;
+                (Deed::Archived, sent)
             }
             _ => return Ok(()),
         };

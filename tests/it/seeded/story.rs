@@ -20,6 +20,7 @@ use crate::simulation::{hour, minutes};
 
 /// What a few hundred seeds have to include, or they test less than they claim.
 pub const EVENTS: &[&str] = &[
+    "archiving",
     "calm seed",
     "cancel",
     "conflict copy",
@@ -221,7 +222,8 @@ impl Story {
         }
         self.boot(agent)?;
         self.let_owner_act(agent)?;
-        if self.stage.lock().is_busy(agent) {
+        let is_running = self.stage.lock().is_busy(agent);
+        if is_running {
             self.members[agent].stirred_at = now;
         }
         let member = &mut self.members[agent];
@@ -232,7 +234,7 @@ impl Story {
         member.last_turn = now;
 
         let runs = self.stage.lock().runs.len();
-        if self.storm_brings(0.35 / self.members.len() as f64) {
+        if self.storm_brings(if is_running { 0.2 } else { 0.3 / self.members.len() as f64 }) {
             self.crash(agent)?;
         } else {
             self.work(agent)?;
@@ -337,7 +339,7 @@ impl Story {
         let Some(task) = self.task_on(opener, wish)? else { return Ok(()) };
         let wish = &mut self.wishes[number];
         wish.whims.drain(..usize::from(whim.is_some()));
-        let Some(whim) = whim.or(Wish::duty(&task)) else { return Ok(()) };
+        let Some(whim) = whim.or(wish.duty(&task)) else { return Ok(()) };
         let machine = self.members[opener].machine.as_ref().unwrap();
         machine.command(async |mailbox| wish.act(whim, &task, mailbox).await)
     }

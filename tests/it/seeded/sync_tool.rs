@@ -9,7 +9,9 @@ use fastrand::Rng;
 
 use super::site::{DELAY, Seat, save};
 
-const SHELVES: [&str; 3] = ["handoffs", "reports", "tasks"];
+const ACTIVE: [&str; 3] = ["handoffs", "reports", "tasks"];
+/// Every story is set on the night between these months.
+pub const ARCHIVE: [&str; 2] = ["archive/2026-06", "archive/2026-07"];
 
 struct File {
     bytes: Vec<u8>,
@@ -58,7 +60,7 @@ impl SyncTool {
     /// Sets off what this machine has written since it was last asked, and gives those paths.
     pub fn collect(&mut self, from: usize, now: Duration, rng: &mut Rng) -> Vec<String> {
         let mut paths = Vec::new();
-        for shelf in SHELVES {
+        for shelf in ACTIVE.into_iter().chain(ARCHIVE) {
             let listing = fs::read_dir(self.folders[from].join(shelf)).into_iter().flatten();
             let names = listing.map(|entry| entry.unwrap().file_name().into_string().unwrap());
             let paths_there = names.map(|name| format!("{shelf}/{name}"));
@@ -106,6 +108,14 @@ impl SyncTool {
                 Form::Whole => {
                     save(&folder.join(path), &file.bytes);
                     file.holders.push(to);
+                    // A move arrives as one, though the file may yet come back to its old place.
+                    if let Some((_, name)) =
+                        path.rsplit_once('/').filter(|_| path.starts_with("archive"))
+                    {
+                        ACTIVE
+                            .iter()
+                            .for_each(|it| _ = fs::remove_file(folder.join(it).join(name)));
+                    }
                 }
                 Form::Truncated(size) => save(&folder.join(path), &file.bytes[..size]),
                 Form::Copy => {

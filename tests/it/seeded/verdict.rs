@@ -7,7 +7,7 @@ use kbmail::protocol::{FileName, Status};
 
 use super::agent::{Act, Run};
 use super::forger::{MARK, is_forged};
-use super::owners::{Deed, Wish};
+use super::owners::{ATTACHMENT, Deed, Wish};
 use super::site::{NAMES, name};
 use super::story::Story;
 
@@ -30,7 +30,7 @@ impl Story {
             }
             let Some(task) = self.task_on(self.witness(), wish)? else { continue };
             if (task.is_open() && !self.is_held_back(wish)?)
-                || (has_opener && Wish::duty(&task).is_some())
+                || (has_opener && wish.duty(&task).is_some())
             {
                 let machine = self.members[self.witness()].machine.as_ref().unwrap();
                 let cause = machine.look(|mailbox| mailbox.why_unfinished(&task))?;
@@ -80,8 +80,10 @@ impl Story {
     fn judge_run(&mut self, run: &Run) -> Result<()> {
         ensure!(!run.brief.contains(MARK), "a stranger's text reached the agent");
         let wish = self.wishes.iter().find(|wish| wish.id.as_ref() == Some(&run.task));
-        let after = wish.context("nobody sent that task")?.after.clone();
-        for earlier in after {
+        let wish = wish.context("nobody sent that task")?;
+        let attached = wish.has_attachment.then(|| (ATTACHMENT.0.into(), ATTACHMENT.1.into()));
+        ensure!(run.attached == Vec::from_iter(attached), "it was given {:?}", run.attached);
+        for earlier in wish.after.clone() {
             let id = self.wishes[earlier].id.as_ref().unwrap();
             let is_its_report = |(file, bytes): &(String, Vec<u8>)| {
                 file.starts_with(&format!("{id}-"))
@@ -126,6 +128,12 @@ impl Story {
             return Ok(());
         };
         let mut words = got_out.iter().map(|(deed, _)| deed).filter(|deed| **deed != Deed::Moved);
+        let is_archived = words.clone().any(|deed| *deed == Deed::Archived);
+        ensure!(
+            is_archived == (task.archived && task.is_done()),
+            "archiving left it {}",
+            task.status
+        );
         let is_result = |entry: &&kbmail::board::Entry| {
             entry.counts() && entry.status().is_report() && entry.file.name.round == task.round
         };
@@ -168,7 +176,11 @@ impl Story {
 
 /// With no faults, a task's work is done once for each time that its opener asked for it.
 fn ran_once(wish: &Wish, runs: &[&Run]) -> Result<()> {
-    let asked = wish.deeds.iter().filter(|(deed, _)| *deed != Deed::Cancelled).count();
+    let asked = wish
+        .deeds
+        .iter()
+        .filter(|(deed, _)| !matches!(deed, Deed::Cancelled | Deed::Archived))
+        .count();
     let worked = runs.iter().filter(|run| matches!(run.act, Act::Answer(_) | Act::Ask)).count();
     ensure!(worked <= asked, "it ran {worked} times with no fault");
     Ok(())
