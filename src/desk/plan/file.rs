@@ -1,5 +1,6 @@
 //! Reads a plan's YAML, as people and models really save it.
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
@@ -61,10 +62,7 @@ enum Values {
 
 /// `origin` names the text in messages, and attachments are relative to `folder`.
 pub fn parse(text: &str, origin: &str, folder: &Path) -> Result<Vec<Step>> {
-    ensure!(
-        text.len() <= SIZE_LIMIT,
-        "{origin} is over 4 MiB; split it, or move long text into files under `attach`"
-    );
+    ensure!(text.len() <= SIZE_LIMIT, too_large(origin));
     ensure!(!text.contains('\0'), "{origin} is not plain text; save it as UTF-8");
     let yaml = normalise(text);
     ensure!(!yaml.is_empty(), "{origin} is empty; {SHAPE}");
@@ -83,6 +81,10 @@ pub fn parse(text: &str, origin: &str, folder: &Path) -> Result<Vec<Step>> {
     document.tasks.into_iter().map(|entry| source.step(entry, folder)).collect()
 }
 
+pub fn too_large(origin: &str) -> String {
+    format!("{origin} is over 4 MiB; split it, or move long text into files under `attach`")
+}
+
 struct Source<'a> {
     yaml: &'a str,
     origin: &'a str,
@@ -98,18 +100,9 @@ impl Source<'_> {
             !name.is_empty() && name.len() <= 80 && !name.contains(is_separator),
             "{place}: a name has 1 to 80 bytes, and no comma or bracket; choose another"
         );
-        let text_line = || format!("{}, task `{name}`", self.line_of(&entry.text));
-        ensure!(
-            !self.is_cut(&entry.text),
-            "{}: YAML would drop its text from the `#` on; put the text in quotes or below \
-             `text: |`, and a comment on a line of its own",
-            text_line()
-        );
-        ensure!(
-            !entry.text.value.trim().is_empty(),
-            "{}: its text is empty; say what to do, in quotes if that starts with `#`",
-            text_line()
-        );
+        if let Some(advice) = self.misread(&entry.text) {
+            bail!("{}, task `{name}`: {advice}", self.line_of(&entry.text));
+        }
         let after = self.values(entry.after);
         let after = after.iter().flat_map(|names| names.split(is_separator)).map(str::trim);
         let attach = self.values(entry.attach).into_iter().map(|path| folder.join(path));
@@ -171,13 +164,31 @@ impl Source<'_> {
         split().unwrap_or_default()
     }
 
-    /// Whether unquoted text runs into what YAML takes for a comment, as in `fix issue #12`.
-    fn is_cut(&self, text: &Scalar) -> bool {
+    /// Why the text that YAML has read is not what its writer meant, if it is not.
+    fn misread(&self, text: &Scalar) -> Option<String> {
         let [_, written, after] = self.around(text);
+        let is_quoted = written.starts_with(['"', '\'']);
         let ends_mid_line = !written.rsplit('\n').next().unwrap_or_default().trim().is_empty();
-        ends_mid_line
-            && !written.starts_with(['"', '\''])
-            && after.trim_start_matches([' ', '\t']).starts_with('#')
+        let meets_comment = after.trim_start_matches([' ', '\t']).starts_with('#');
+        let has_drive = written.as_bytes().windows(5).any(|it| {
+            matches!(it, [before, drive, b':', b'\\', next]
+                if !before.is_ascii_alphanumeric() && drive.is_ascii_alphabetic() && *next != b'\\')
+        });
+        let advice = if !is_quoted && ends_mid_line && meets_comment {
+            "YAML would drop its text from the `#` on; put the text in quotes or below `text: |`, \
+             and a comment on a line of its own"
+        } else if written.starts_with('"') && has_drive {
+            "in double quotes, YAML would change the backslashes of a path; use single quotes, or \
+             put the text below `text: |`"
+        } else if text.value.trim().is_empty() {
+            "its text is empty; say what to do, in quotes if that starts with `#`"
+        } else {
+            // A mistyped key that is indented too far passes for more of the text.
+            let kept: HashSet<_> = text.value.lines().map(str::trim).collect();
+            let mut folded_in = written.lines().skip(1).filter(|line| !kept.contains(line.trim()));
+            return folded_in.find_map(mistyped).filter(|_| !is_quoted);
+        };
+        Some(advice.to_owned())
     }
 
     fn line_of<T>(&self, value: &Spanned<T>) -> String {

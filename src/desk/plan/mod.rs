@@ -74,7 +74,7 @@ impl Operation for PostPlan {
                 origin = path.display().to_string();
                 folder.push(path.parent().unwrap_or(Path::new("")));
             }
-            self.text = decode(&read(path, &mut { INPUT_LIMIT })?);
+            self.text = decode(&read(path, &mut { INPUT_LIMIT }, &file::too_large(&origin))?);
         }
         self.file.take_if(|path| path == STDIN);
         self.steps = file::parse(&std::mem::take(&mut self.text), &origin, &folder)?;
