@@ -61,6 +61,8 @@ impl Mailbox {
     pub async fn look_again(&self, task: &Task) -> Result<Option<Task>> {
         let key = task.id.key();
         match self.store.backend() {
+            // A sync tool may have brought its report straight into the archive.
+            Backend::Folder(_) if task.falls_to(&self.me) => self.scan(Reach::Everything).await?,
             Backend::Folder(_) => self.scan(Reach::Active).await?,
             Backend::Ima(store) => Scout::take_turn(self, store).await?.look_again(task).await?,
         }

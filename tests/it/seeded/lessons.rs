@@ -2,6 +2,10 @@
 
 use std::fs;
 
+use kbmail::clock::Clock;
+use kbmail::home::Home;
+use kbmail::mailbox::Mailbox;
+
 use crate::support::World;
 
 #[test]
@@ -29,4 +33,20 @@ fn a_task_that_changes_hands_waits_until_its_dependency_is_done_on_the_new_machi
     fs::rename(world.path("on its way"), &report).unwrap();
     third.work(&agent);
     assert!(third.report(&second)["body"].as_str().unwrap().contains("Forty-two."));
+}
+
+#[tokio::test]
+async fn the_last_look_before_a_takeover_finds_a_report_that_went_straight_to_the_archive() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    let id = daji.send(&["--fallback", "daji", "Count."]);
+    let home = Home::locate(Some(&daji.home)).unwrap();
+    let mailbox = Mailbox::open(&home, &daji.environment(Clock::System)).unwrap();
+    let task = mailbox.find(&id).unwrap();
+
+    hermes.ok(&["reply", &id, "Forty-two."]);
+    let name = format!("{id}-01-hermes-done.md");
+    world.put(&format!("shared/archive/2026-06/{name}"), world.text(&name));
+    fs::remove_file(world.dir().join("shared/reports").join(name)).unwrap();
+    assert!(mailbox.look_again(&task).await.unwrap().unwrap().is_done());
 }
