@@ -58,8 +58,8 @@ fn a_seed_tells_the_same_story_every_time() {
         story.play().unwrap();
         story.diary()
     };
-    let (mut here, mut there) = (Site::new(), Site::new());
+    let mut site = Site::new();
     for seed in 0..10 {
-        assert_eq!(tell(seed, &mut here), tell(seed, &mut there));
+        assert_eq!(tell(seed, &mut site), tell(seed, &mut site));
     }
 }

@@ -42,15 +42,16 @@ impl Site {
         Self { scratch, teams: HashMap::new() }
     }
 
-    /// Clears the last team away, and gives each member's seat.
+    /// Gives each member's seat, as it was when the team had just been founded.
     pub fn seat(&mut self, size: usize) -> Vec<Seat> {
-        let root = self.scratch.path().join("team");
-        if root.exists() {
-            fs::remove_dir_all(&root).unwrap();
-        }
+        let root = self.scratch.path().join(size.to_string());
         let seats: Vec<_> = NAMES[..size].iter().map(|name| Seat::at(&root.join(name))).collect();
         match self.teams.get(&size) {
-            Some(files) => files.iter().for_each(|(path, bytes)| save(&root.join(path), bytes)),
+            Some(files) => {
+                seats.iter().for_each(Seat::clear);
+                let files = files.iter().filter(|(path, _)| !path.ends_with("/key"));
+                files.for_each(|(path, bytes)| save(&root.join(path), bytes));
+            }
             None => {
                 let mut runtime = tokio::runtime::Builder::new_current_thread();
                 runtime.enable_all().build().unwrap().block_on(found(&seats));
@@ -71,6 +72,18 @@ pub struct Seat {
 impl Seat {
     fn at(dir: &Path) -> Self {
         Self { home: Home::locate(Some(&dir.join("home"))).unwrap(), folder: dir.join("shared") }
+    }
+
+    /// The key stays, or the home would take itself for a copy.
+    fn clear(&self) {
+        fs::remove_dir_all(&self.folder).unwrap();
+        for path in fs::read_dir(self.home.dir()).unwrap().map(|entry| entry.unwrap().path()) {
+            if path.is_dir() {
+                fs::remove_dir_all(path).unwrap();
+            } else if path != self.home.key_path() {
+                fs::remove_file(path).unwrap();
+            }
+        }
     }
 }
 

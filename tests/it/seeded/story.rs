@@ -140,7 +140,7 @@ impl Story {
             let is_quiet = self.now >= self.storm_ends
                 && !self.sync.is_busy(self.living())
                 && self.living().all(|agent| self.members[agent].back_at <= self.now);
-            if is_quiet && quiet_for >= DELAY && self.is_over()? {
+            if is_quiet && quiet_for >= self.time_to_notice() && self.is_over()? {
                 return self.judge();
             }
             if self.now > LONGEST {
@@ -151,6 +151,11 @@ impl Story {
                 false => DELAY,
             };
         }
+    }
+
+    /// How long a worker may take to notice a file, which is longer in the archive.
+    fn time_to_notice(&self) -> Duration {
+        if self.events().contains(&"archiving") { minutes(10) + LONGEST_STRIDE * 2 } else { DELAY }
     }
 
     fn tick(&mut self) -> Result<()> {
