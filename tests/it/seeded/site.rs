@@ -46,18 +46,15 @@ impl Site {
     pub fn seat(&mut self, size: usize) -> Vec<Seat> {
         let root = self.scratch.path().join(size.to_string());
         let seats: Vec<_> = NAMES[..size].iter().map(|name| Seat::at(&root.join(name))).collect();
-        match self.teams.get(&size) {
-            Some(files) => {
-                seats.iter().for_each(Seat::clear);
-                let files = files.iter().filter(|(path, _)| !path.ends_with("/key"));
-                files.for_each(|(path, bytes)| save(&root.join(path), bytes));
-            }
-            None => {
-                let mut runtime = tokio::runtime::Builder::new_current_thread();
-                runtime.enable_all().build().unwrap().block_on(found(&seats));
-                self.teams.insert(size, files_below(&root));
-            }
-        }
+        let files = self.teams.entry(size).or_insert_with(|| {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            runtime.enable_all().build().unwrap().block_on(found(&seats));
+            files_below(&root)
+        });
+        // Even the first story gets copies, so that none depends on which came before it.
+        seats.iter().for_each(Seat::clear);
+        let files = files.iter().filter(|(path, _)| !path.ends_with("/key"));
+        files.for_each(|(path, bytes)| save(&root.join(path), bytes));
         seats
     }
 }
