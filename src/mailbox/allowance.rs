@@ -39,7 +39,10 @@ impl Mailbox {
         };
         Ok(match self.journal.database.read().record("pause")? {
             Some(Pause::ByOwner) => Some("runs are paused; `kbmail unpause` ends that".into()),
-            Some(Pause::ByAgent { cause, until }) if !self.clock.until(until).is_zero() => {
+            // Measured from its start, so that a clock which is set back does not prolong it.
+            Some(Pause::ByAgent { cause, until })
+                if self.clock.since(until - ASK_AGAIN) < ASK_AGAIN =>
+            {
                 Some(format!(
                     "runs are paused, since {cause}. The next try is at {}, or after `kbmail \
                      unpause`",

@@ -6,6 +6,7 @@ use kbmail::clock::Clock;
 use kbmail::home::Home;
 use kbmail::mailbox::Mailbox;
 
+use crate::simulation::hour;
 use crate::support::World;
 
 #[test]
@@ -49,4 +50,16 @@ async fn the_last_look_before_a_takeover_finds_a_report_that_went_straight_to_th
     world.put(&format!("shared/archive/2026-06/{name}"), world.text(&name));
     fs::remove_file(world.dir().join("shared/reports").join(name)).unwrap();
     assert!(mailbox.look_again(&task).await.unwrap().unwrap().is_done());
+}
+
+#[tokio::test]
+async fn a_clock_that_is_set_back_does_not_prolong_a_pause() {
+    let world = World::folder();
+    let daji = world.join("daji");
+    let home = Home::locate(Some(&daji.home)).unwrap();
+    let at =
+        |time| Mailbox::open(&home, &daji.environment(Clock::starting_at(hour(time)))).unwrap();
+    at(17.0).pause_for("the quota is used up").unwrap();
+    assert!(at(17.25).standstill().unwrap().is_some());
+    assert_eq!(at(9.0).standstill().unwrap(), None);
 }
