@@ -219,6 +219,20 @@ impl Task {
         if self.is_open() && !self.has_started() { self.dependencies() } else { Vec::new() }
     }
 
+    /// A round that a later one follows on from, and whose handoff has yet to arrive.
+    pub fn missing_round(&self) -> Option<u16> {
+        // People number every file, so a report by hand may have that number instead.
+        let is_there = |round| {
+            self.entries.iter().any(|entry| {
+                entry.file.name.round.number() == round
+                    && entry.standing != Standing::Forged
+                    && (entry.status().is_handoff() || entry.file.re().is_none())
+            })
+        };
+        let following = self.handoffs().filter(|it| it.file.is_signed() && it.file.re().is_some());
+        following.map(|it| it.file.name.round.number() - 1).find(|&it| it > 0 && !is_there(it))
+    }
+
     /// Whether an agent has taken it up in any round.
     pub fn has_started(&self) -> bool {
         self.entries.iter().any(|entry| {

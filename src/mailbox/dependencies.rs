@@ -70,8 +70,11 @@ impl Mailbox {
     }
 
     /// The dependencies that are done, each with its verified report. Fails while the task has to
-    /// wait for one, since the index goes by unread names too.
+    /// wait for one, since the index goes by unread names too, or for an earlier round of its own.
     pub async fn groundwork(&self, task: &Task) -> Result<Vec<Task>> {
+        if let Some(round) = task.missing_round() {
+            bail!("it follows on from round {round}, whose handoff has not arrived");
+        }
         let mut done = Vec::new();
         for (id, opener) in task.dependencies() {
             let load = || self.task(&id.key(), opener.as_str());

@@ -63,3 +63,21 @@ async fn a_clock_that_is_set_back_does_not_prolong_a_pause() {
     assert!(at(17.25).standstill().unwrap().is_some());
     assert_eq!(at(9.0).standstill().unwrap(), None);
 }
+
+#[test]
+fn a_follow_up_that_overtakes_its_task_waits_for_it() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    let id = daji.send(&["Count the rows."]);
+    daji.ok(&["reply", &id, "Only last week's."]);
+    daji.ok(&["status"]);
+    let first = world.dir().join(format!("shared/handoffs/{id}-01-daji-pending.md"));
+    fs::rename(&first, world.path("on its way")).unwrap();
+    let agent = ["count", &world.counter(), "echo"];
+    assert!(hermes.work(&agent).contains("round 1, whose handoff has not arrived"));
+    assert_eq!(world.runs(), [""; 0]);
+
+    fs::rename(world.path("on its way"), &first).unwrap();
+    hermes.work(&agent);
+    assert!(daji.report(&id)["body"].as_str().unwrap().contains("Count the rows."));
+}

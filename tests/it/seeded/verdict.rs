@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, ensure};
 use kbmail::board::{Standing, Task};
-use kbmail::protocol::{FileName, Status};
+use kbmail::protocol::{Attachment, FileName, Status};
 
 use super::agent::{Act, Run};
 use super::forger::{MARK, is_forged};
@@ -29,7 +29,7 @@ impl Story {
                 ends.push(format!("{} has more to type", NAMES[wish.opener]));
             }
             let Some(task) = self.task_on(self.witness(), wish)? else { continue };
-            if (task.is_open() && !self.is_held_back(wish)?)
+            if (task.is_open() && !self.is_held_back(wish)? && !self.died_with_opener(wish))
                 || (has_opener && wish.duty(&task).is_some())
             {
                 let machine = self.members[self.witness()].machine.as_ref().unwrap();
@@ -43,6 +43,16 @@ impl Story {
                 .map(|agent| format!("{} is in a run", NAMES[agent])),
         );
         Ok(ends)
+    }
+
+    /// Whether a file that it needs never left a machine that is gone.
+    fn died_with_opener(&self, wish: &Wish) -> bool {
+        let is_lost = |file: &str| !self.sync.has_brought(file, self.witness());
+        let first = wish.deeds[0].1.parse().unwrap();
+        let attachment = Attachment::of(ATTACHMENT.0, ATTACHMENT.1).name_beside(&first);
+        Some(wish.opener) == self.dead
+            && (wish.deeds.iter().rev().skip(1).any(|(_, file)| is_lost(file))
+                || (wish.has_attachment && is_lost(&attachment)))
     }
 
     /// Whether a dependency is not done. If that may yet change, it is a loose end itself.
