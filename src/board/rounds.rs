@@ -178,7 +178,17 @@ impl Judge {
                     && next.to.as_ref() == Some(&request.file.name.sender)
             })
         };
-        next.file.is_signed()
+        // An approver need not be trusted here, if the agent that it approves for has acted on it.
+        let is_vouched = || {
+            self.entries.iter().any(|reply| {
+                reply.counts()
+                    && reply.file.is_signed()
+                    && reply.status().is_reply()
+                    && reply.file.re() == next.file.hash()
+                    && last.to.as_ref().is_none_or(|to| *to == reply.file.name.sender)
+            })
+        };
+        (next.file.is_signed() || is_vouched())
             && Some(next.file.name.round) == last.file.name.round.next()
             && match next.grant() {
                 Some(_) => answers_request(),

@@ -87,7 +87,7 @@ pub fn pause(mailbox: &Mailbox, screen: Screen) -> Result<()> {
 
 pub fn unpause(mailbox: &Mailbox, screen: Screen) -> Result<()> {
     mailbox.unpause()?;
-    let standstill = mailbox.standstill()?;
+    let standstill = mailbox.standstill()?.map(|cause| cause.to_string());
     screen.result(&json!({"paused": false, "standstill": standstill}), || match &standstill {
         Some(cause) => format!("The pause is over, but {cause}."),
         None => "Runs may start again.".into(),

@@ -240,8 +240,15 @@ pub fn mark_as_repeat(brief: &mut String) {
     }
 }
 
-/// The question, if that is what an answer is. Models like to set the mark in bold.
+/// The question, if that is what an answer is: all of it, or what it ends with.
 pub fn question_in(answer: &str) -> Option<&str> {
+    let last = answer.trim_end().rsplit("\n\n").next().unwrap_or_default();
+    after_mark(answer)
+        .or_else(|| last.lines().any(|line| after_mark(line).is_some()).then_some(answer))
+}
+
+/// Models like to set the mark in bold.
+fn after_mark(answer: &str) -> Option<&str> {
     let marked = answer.trim_start_matches(|c: char| c.is_whitespace() || "*#\"".contains(c));
     let rest =
         marked.strip_prefix("QUESTION")?.trim_start_matches('*').strip_prefix([':', '：'])?;

@@ -1,9 +1,10 @@
 //! Whether any run may start here: the owner's pause, the model's, and the day's limits.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, FixedOffset, Utc};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
@@ -27,35 +28,58 @@ pub struct Usage {
     pub tokens: u64,
 }
 
-impl Mailbox {
-    /// Why no run may start now, if none may.
-    pub fn standstill(&self) -> Result<Option<String>> {
-        let (limits, today) = (&self.view().config.worker, self.usage_today()?);
-        let used_up = |amount: u64, what: &str| {
-            format!(
-                "today's {amount} {what} are used up; work goes on tomorrow, or raise \
+/// Why no run may start.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standstill {
+    Paused,
+    Refused { cause: String, until: DateTime<FixedOffset> },
+    UsedUp { limit: u64, what: &'static str },
+}
+
+impl Standstill {
+    /// `None` for the owner's own doing.
+    pub fn alert_key(&self) -> Option<&str> {
+        match self {
+            Self::Paused => None,
+            Self::Refused { cause, .. } => Some(cause),
+            Self::UsedUp { what, .. } => Some(what),
+        }
+    }
+}
+
+impl fmt::Display for Standstill {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused => f.write_str("runs are paused; `kbmail unpause` ends that"),
+            Self::Refused { cause, until } => write!(
+                f,
+                "runs are paused, since {cause}. The next try is at {}, or after `kbmail unpause`",
+                until.format("%R")
+            ),
+            Self::UsedUp { limit, what } => write!(
+                f,
+                "today's {limit} {what} are used up; work goes on tomorrow, or raise \
                  `{what}_per_day` in config.toml"
-            )
-        };
+            ),
+        }
+    }
+}
+
+impl Mailbox {
+    pub fn standstill(&self) -> Result<Option<Standstill>> {
+        let (limits, today) = (&self.view().config.worker, self.usage_today()?);
+        let used_up =
+            |used: u64, limit, what| (used >= limit).then_some(Standstill::UsedUp { limit, what });
         Ok(match self.journal.database.read().record("pause")? {
-            Some(Pause::ByOwner) => Some("runs are paused; `kbmail unpause` ends that".into()),
+            Some(Pause::ByOwner) => Some(Standstill::Paused),
             // Measured from its start, so that a clock which is set back does not prolong it.
             Some(Pause::ByAgent { cause, until })
                 if self.clock.since(until - ASK_AGAIN) < ASK_AGAIN =>
             {
-                Some(format!(
-                    "runs are paused, since {cause}. The next try is at {}, or after `kbmail \
-                     unpause`",
-                    self.clock.localise(until).format("%R")
-                ))
+                Some(Standstill::Refused { cause, until: self.clock.localise(until) })
             }
-            _ if today.runs >= limits.runs_per_day => {
-                Some(used_up(limits.runs_per_day.into(), "runs"))
-            }
-            _ if today.tokens >= limits.tokens_per_day => {
-                Some(used_up(limits.tokens_per_day, "tokens"))
-            }
-            _ => None,
+            _ => used_up(today.runs.into(), limits.runs_per_day.into(), "runs")
+                .or_else(|| used_up(today.tokens, limits.tokens_per_day, "tokens")),
         })
     }
 

@@ -21,6 +21,8 @@ pub struct Dossier {
     asked: Option<(u16, Asked)>,
     /// Each with the round that granted it.
     permits: Vec<(u16, Permit)>,
+    refused_at: Option<u64>,
+    strikes: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +50,17 @@ enum Permit {
     Free,
 }
 
+impl Permit {
+    fn openings(&self) -> Option<&SandboxConfig> {
+        match self {
+            Self::Once(asked) if asked.openings != SandboxConfig::default() => {
+                Some(&asked.openings)
+            }
+            _ => None,
+        }
+    }
+}
+
 impl Dossier {
     pub fn ask(&mut self, task: &Task, action: Hash, openings: SandboxConfig) {
         let asked = Asked { fingerprint: action.to_string(), openings };
@@ -56,10 +69,19 @@ impl Dossier {
 
     /// What the granted actions need of a sandbox.
     pub fn openings(&self) -> impl Iterator<Item = &SandboxConfig> {
-        self.permits.iter().filter_map(|(_, permit)| match permit {
-            Permit::Once(asked) => Some(&asked.openings),
-            _ => None,
-        })
+        self.permits.iter().filter_map(|(_, permit)| permit.openings())
+    }
+
+    pub fn close_openings(&mut self) {
+        self.permits.retain(|(_, permit)| permit.openings().is_none());
+    }
+
+    /// Records that the model refused a run, when this machine had given so many answers.
+    pub fn strike(&mut self, answers: u64, has_acted: bool) -> u32 {
+        let others_went_through =
+            self.refused_at.replace(answers).is_some_and(|then| then < answers);
+        self.strikes = if has_acted { 0 } else { self.strikes + u32::from(others_went_through) };
+        self.strikes
     }
 
     /// Whether a person has allowed free work to a run that is confined like this.

@@ -45,7 +45,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use parking_lot::Mutex;
 
-pub use allowance::Usage;
+pub use allowance::{Standstill, Usage};
 pub use archiving::Archivist;
 pub use chart::{Position, Stage};
 pub use doctor::{Finding, Verdict, examine};

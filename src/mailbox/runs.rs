@@ -7,8 +7,10 @@ use rusqlite::{Connection, params};
 
 use super::{Content, Mailbox, Summary, Usage};
 use crate::board::{Arrival, Due, Task};
-use crate::database::{Commit, Statements};
+use crate::database::{Commit, Records, Statements};
 use crate::protocol::{Draft, Fallback, Hash, Request, Status};
+
+const ANSWERS: &str = "answers";
 
 /// What became of a due round on this machine so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
@@ -179,8 +181,18 @@ impl Mailbox {
     }
 
     fn end_round(&self, task: &Task, draft: Draft) -> Result<()> {
-        self.queue_with(|journal| advance(journal, task, Progress::Finished, 0).map(|()| draft))
-            .map(drop)
+        let end = |journal: &Connection| {
+            if draft.name.status == Status::Done {
+                journal.set_record(ANSWERS, &(journal.record(ANSWERS)?.unwrap_or(0_u64) + 1))?;
+            }
+            advance(journal, task, Progress::Finished, 0).map(|()| draft)
+        };
+        self.queue_with(end).map(drop)
+    }
+
+    /// How many runs have ended as done here.
+    pub fn answers(&self) -> Result<u64> {
+        Ok(self.journal.database.read().record(ANSWERS)?.unwrap_or(0))
     }
 
     fn count_attempt(&self, journal: &Connection, task: &Task) -> Result<()> {

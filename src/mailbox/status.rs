@@ -116,7 +116,7 @@ impl Mailbox {
                 (_, name) => format!("IMA knowledge base {}", name.as_deref().unwrap_or_default()),
             },
             worker,
-            standstill: self.standstill()?,
+            standstill: self.standstill()?.map(|cause| cause.to_string()),
             spend: self.recent_spend()?,
             today: self.usage_today()?,
             accept_unsigned: view.viewer.accept_unsigned,
@@ -250,7 +250,7 @@ impl Mailbox {
             {
                 misaddressed(to)
             }
-            _ if is_ours && let Some(cause) = self.standstill()? => cause,
+            _ if is_ours && let Some(cause) = self.standstill()? => cause.to_string(),
             _ if is_ours && summary.note.is_some() => summary.note.clone().unwrap_or_default(),
             _ if is_ours && !worker => "no worker is running here; start `kbmail run`, or answer \
                                         with `kbmail reply`"

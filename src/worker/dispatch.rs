@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::round::Round;
 use super::{Running, Worker};
 use crate::board::{Due, Task};
-use crate::mailbox::{Content, Report, Summary};
+use crate::mailbox::{Content, Progress, Report, Summary};
 use crate::protocol::Status;
 
 const PAGE: u32 = 32;
@@ -34,15 +34,22 @@ impl Worker {
             return Ok(());
         }
         for due in [Due::Run, Due::Rescue, Due::Claim] {
-            let mut offset = 0;
+            let (mut offset, mut suspended) = (0, Vec::new());
             while self.has_free_slot() {
                 let page = self.mailbox.due(due, offset, PAGE)?;
-                page.iter().try_for_each(|summary| self.start(summary, due))?;
+                for summary in &page {
+                    match due == Due::Run && self.is_suspended(summary)? {
+                        true => suspended.push(summary.clone()),
+                        false => self.start(summary, due)?,
+                    }
+                }
                 if page.len() < PAGE as usize {
                     break;
                 }
                 offset += PAGE;
             }
+            // Last, or one that the model always refuses would keep the queue paused for ever.
+            suspended.iter().try_for_each(|summary| self.start(summary, due))?;
         }
         Ok(())
     }
@@ -76,15 +83,30 @@ impl Worker {
         Ok(())
     }
 
+    fn is_suspended(&self, summary: &Summary) -> Result<bool> {
+        // A suspended round has a note that says so.
+        if summary.beat < Some(1) {
+            return Ok(false);
+        }
+        let task = self.mailbox.task(&summary.key(), &summary.from)?;
+        Ok(task.map(|task| self.mailbox.progress(&task)).transpose()? == Some(Progress::Suspended))
+    }
+
     fn has_free_slot(&self) -> bool {
         self.running.len() < self.mailbox.view().config.worker.parallel.get() as usize
     }
 
-    /// Says why, whenever that changes.
+    /// Tells the owner why, once a day for each cause.
     fn stands_still(&mut self) -> Result<bool> {
         let standstill = self.mailbox.standstill()?;
         if let Some(cause) = standstill.as_ref().filter(|_| standstill != self.standstill) {
-            tracing::warn!("{cause}");
+            match cause.alert_key() {
+                Some(key) => self.mailbox.alert(
+                    &format!("{key} {}", self.mailbox.clock().local().date_naive()),
+                    &format!("{}: {cause}.", self.mailbox.me()),
+                )?,
+                None => tracing::warn!("{cause}"),
+            }
         }
         self.standstill = standstill;
         Ok(self.standstill.is_some())

@@ -24,7 +24,7 @@ use crate::board::Task;
 use crate::database::{is_corrupt, is_full};
 use crate::home::Identity;
 use crate::lock::Lock;
-use crate::mailbox::{Archivist, Effort, Follower, Mailbox};
+use crate::mailbox::{Archivist, Effort, Follower, Mailbox, Standstill};
 use crate::notice::Herald;
 
 /// How long a stopping worker tries to send what it has. The outbox keeps the rest.
@@ -48,7 +48,7 @@ pub struct Worker {
     /// Tasks that could not start: when to try again, and how often that has happened.
     deferred: HashMap<Key, (Instant, u32)>,
     config_trouble: Option<String>,
-    standstill: Option<String>,
+    standstill: Option<Standstill>,
     next_roll_call: Instant,
     home_identity: Identity,
     _only_worker: Lock,
@@ -198,7 +198,7 @@ impl Worker {
             Ok((_, Err(error))) if is_corrupt(&error) => return Err(error),
             Ok((_, Err(error))) => format!("{error:#}"),
             Err(error) if error.is_panic() => return Err(error.into()),
-            Ok((_, Ok(End::Settled))) | Err(_) => {
+            Ok((_, Ok(End::Settled | End::Again))) | Err(_) => {
                 self.deferred.remove(&key);
                 return Ok(());
             }

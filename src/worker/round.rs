@@ -23,12 +23,23 @@ pub struct Round {
 pub enum End {
     /// The round has its report, a rerun follows it, or it is no longer due.
     Settled,
+    /// It goes on at once, with a new run.
+    Again,
     /// It cannot start yet, for this reason.
     Deferred(String),
 }
 
 impl Round {
-    pub async fn run(self) -> Result<End> {
+    pub async fn run(mut self) -> Result<End> {
+        loop {
+            match self.run_once().await? {
+                End::Again if let Some(now) = self.now()? => self.task = now,
+                end => return Ok(end),
+            }
+        }
+    }
+
+    async fn run_once(&self) -> Result<End> {
         let (mailbox, task) = (&self.mailbox, &self.task);
         if let Some(cause) = mailbox.why_not_ours_yet(task)? {
             return Ok(End::Deferred(cause));
@@ -76,7 +87,7 @@ impl Round {
         }
         self.prepare(&assignment.workspace, &brief.parts)?;
         fs_err::create_dir_all(mailbox.home().logs_dir())?;
-        let run = Run::new(&self, assignment, brief, dossier, &groundwork)?;
+        let run = Run::new(self, assignment, brief, dossier, &groundwork)?;
         mailbox.explain_delay(task, None)?;
         mailbox.start_run(task)?;
         self.wake.notify_one();
@@ -110,9 +121,12 @@ impl Round {
         self.is_due_as(Due::Run)
     }
 
-    /// Work that stopped for a question or a permission goes on from where it was.
+    /// Work that stopped for a question, a permission or a pause goes on from where it was.
     pub(super) fn prepare(&self, workspace: &Workspace, parts: &[Part]) -> Result<()> {
         let task = &self.task;
+        if self.mailbox.progress(task)? == Progress::Suspended {
+            return workspace.top_up(parts, &[]);
+        }
         let last_report = task.entries.iter().rfind(|it| it.counts() && it.status().is_report());
         match last_report.is_some_and(|report| report.status() == Status::Blocked) {
             true => {

@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::UNTIL_ROOM;
 use super::assignment::Assignment;
+use super::request;
 use super::round::{End, Round};
-use super::supervisor::Watch;
+use super::supervisor::{Halt, Watch};
 use crate::agent::{Guard, Job, Leeway, OUT_VARIABLE, Outcome, Policy, Runner, Session};
 use crate::board::Task;
 use crate::context::{self, Brief};
@@ -20,6 +21,9 @@ use crate::desk::{self, Channel};
 use crate::mailbox::{Content, Dossier, PAUSED, Progress, Report};
 use crate::protocol::{Hash, Part, Request, Status};
 
+/// For a session that has been told all of this round already.
+const INTERRUPTED: &str = "You were interrupted, through no fault of yours. Carry on with the task, \
+    and make your last call again if it was not done.";
 const LAST_LOOK: Duration = Duration::from_millis(250);
 
 pub struct Run<'a> {
@@ -49,22 +53,26 @@ impl<'a> Run<'a> {
             (mailbox.home().clone(), mailbox.view().config.clone(), runner.guard());
         let confinement =
             if guard == Guard::Sandbox { Request::Sandboxed } else { Request::Unconfined };
-        let leeway = match (confinement, dossier.is_free(confinement)) {
-            (Request::Sandboxed, is_free) if is_free || role.free => Leeway::Sandbox,
-            (Request::Unconfined, true) => Leeway::Unconfined,
-            _ => Leeway::Rules,
-        };
+        let is_free = dossier.is_free(confinement) || (role.free && guard == Guard::Sandbox);
+        let leeway = if is_free { Leeway::Free } else { Leeway::Rules };
         let policy =
             (guard != Guard::None).then(|| Policy::new(&config, &home, &role, &workspace, leeway));
         // After the policy is made, which would otherwise take these for allowed.
         dossier.openings().for_each(|openings| config.sandbox.widen(openings.clone()));
-        let session = dossier.session.as_ref().map(|kept| kept.id.clone());
-        let watch =
-            Arc::new(Watch::new(mailbox.clone(), task.clone(), policy.transpose()?, dossier));
+        let session = dossier.session.as_ref().zip(brief.news).map(|(kept, news)| Session {
+            id: kept.id.clone(),
+            news: if kept.round == task.decided_round().number() {
+                INTERRUPTED.into()
+            } else {
+                news
+            },
+        });
+        let watch = Watch::new(mailbox.clone(), task.clone(), policy.transpose()?, guard, dossier);
+        let watch = Arc::new(watch);
         let job = Job {
             task: task.id.to_string(),
             brief: brief.text,
-            session: session.zip(brief.news).map(|(id, news)| Session { id, news }),
+            session,
             variables: vec![
                 ("KBMAIL_TASK", task.id.to_string().into()),
                 ("KBMAIL_ROLE", role.name.as_str().into()),
@@ -106,8 +114,12 @@ impl<'a> Run<'a> {
             let attempt = mailbox.attempts(task)?;
             self.log(&format!("attempt {attempt} started"));
             let outcome = self.run_until(deadline, &mut noted).await;
-            if let Some(request) = self.watch.request(self.job.workspace.dir()) {
-                return self.ask(request);
+            match self.watch.halt() {
+                Some(Halt::Request(action)) => {
+                    return self.ask(request::describe(&action, self.job.workspace.dir()));
+                }
+                Some(Halt::Narrowing) => return self.narrow(),
+                None => {}
             }
             let cause = match outcome {
                 Some(Ok(Outcome::Answer(text))) => return self.hand_in(text).await,
@@ -146,9 +158,9 @@ impl<'a> Run<'a> {
             let gap = self.round.task.gap_after(self.beat.load(Ordering::Relaxed));
             let next_note = gap.map(|gap| *noted + gap).filter(|at| *at < deadline);
             tokio::select! {
-            biased;
-            outcome = &mut run => return Some(outcome),
-            () = sleep_until(next_note.unwrap_or(deadline)) => {}
+                biased;
+                outcome = &mut run => return Some(outcome),
+                () = sleep_until(next_note.unwrap_or(deadline)) => {}
             }
             if Instant::now() >= deadline {
                 // If it was the worker that stood still, an answer may be waiting in the pipe.
@@ -176,9 +188,21 @@ impl<'a> Run<'a> {
         self.round.report(Report { request: Some(self.confinement), ..report })
     }
 
-    /// The task is not to blame, so it keeps its round and its attempts.
+    fn narrow(&self) -> Result<End> {
+        self.log("starting again, with the sandbox closed");
+        self.watch.keep(&self.runner_name)?;
+        self.round.mailbox.suspend_run(&self.round.task).map(|()| End::Again)
+    }
+
+    /// The task keeps its round, its files and its attempts, unless it seems to be to blame: a model
+    /// also refuses single requests, in the words of a bad login.
     fn suspend(&self, cause: &str) -> Result<End> {
         self.log(cause);
+        let strikes = self.watch.keep_suspended(&self.runner_name)?;
+        if strikes >= self.job.config.worker.attempts.get() {
+            let cause = format!("other tasks went through, but each time for this one, {cause}");
+            return self.round.fail(&cause, self.watch.tokens());
+        }
         self.round.mailbox.pause_for(cause)?;
         let text = format!("{PAUSED}{cause}");
         let latest = self.round.task.notes().next_back().and_then(|note| note.file.message());

@@ -34,6 +34,10 @@ impl Steps {
         });
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.latest.is_empty()
+    }
+
     pub fn add_words(&mut self, step: &str) {
         let line = step.split_whitespace().collect::<Vec<_>>().join(" ");
         let line = &line[..line.floor_char_boundary(STEP_ROOM)];

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::request;
 use super::steps::Steps;
-use crate::agent::{Action, Decision, Effect, Judgement, Policy, Supervisor};
+use crate::agent::{Action, Decision, Effect, Guard, Judgement, Policy, Supervisor};
 use crate::board::Task;
 use crate::mailbox::{Dossier, KeptSession, Mailbox};
 
@@ -16,14 +15,25 @@ pub struct Watch {
     task: Task,
     /// `None` for the owner's own program, which asks nobody.
     policy: Option<Policy>,
+    is_sandboxed: bool,
+    /// Whether its sandbox was opened beyond the edge, for a file that a person approved.
+    is_widened: bool,
     seen: Mutex<Seen>,
+}
+
+/// Why a run is being ended. Nothing is allowed after that.
+#[derive(Clone)]
+pub enum Halt {
+    /// The first action that needed a person.
+    Request(Action),
+    /// A program could reach all that was opened for one file, so it has to wait for a new sandbox.
+    Narrowing,
 }
 
 #[derive(Default)]
 struct Seen {
     dossier: Dossier,
-    /// The first action that needed a person. Nothing is allowed after it.
-    halted_at: Option<Action>,
+    halt: Option<Halt>,
     session: Option<String>,
     tokens: Option<u64>,
     steps: Steps,
@@ -34,15 +44,23 @@ impl Watch {
         mailbox: Arc<Mailbox>,
         task: Task,
         policy: Option<Policy>,
+        guard: Guard,
         dossier: Dossier,
     ) -> Self {
-        Self { mailbox, task, policy, seen: Mutex::new(Seen { dossier, ..Seen::default() }) }
+        let is_sandboxed = guard == Guard::Sandbox;
+        let is_widened = is_sandboxed && dossier.openings().next().is_some();
+        Self {
+            mailbox,
+            task,
+            policy,
+            is_sandboxed,
+            is_widened,
+            seen: Mutex::new(Seen { dossier, ..Seen::default() }),
+        }
     }
 
-    /// The report that asks for permission, if the run was halted.
-    pub fn request(&self, place: &std::path::Path) -> Option<String> {
-        let seen = self.seen.lock();
-        seen.halted_at.as_ref().map(|action| request::describe(action, place))
+    pub fn halt(&self) -> Option<Halt> {
+        self.seen.lock().halt.clone()
     }
 
     pub fn tokens(&self) -> Option<u64> {
@@ -59,9 +77,13 @@ impl Watch {
         let (mut dossier, round) = (seen.dossier.clone(), self.task.decided_round().number());
         let id = seen.session.clone().or(dossier.session.map(|kept| kept.id));
         dossier.session = id.map(|id| KeptSession { id, runner: runner.to_owned(), round });
-        if let Some(action) = &seen.halted_at {
-            let openings = self.policy.as_ref().map(|policy| policy.openings(action));
-            dossier.ask(&self.task, action.fingerprint(), openings.unwrap_or_default());
+        match &seen.halt {
+            Some(Halt::Request(action)) => {
+                let openings = self.policy.as_ref().map(|policy| policy.openings(action));
+                dossier.ask(&self.task, action.fingerprint(), openings.unwrap_or_default());
+            }
+            Some(Halt::Narrowing) => dossier.close_openings(),
+            None => {}
         }
         match dossier == seen.dossier {
             true => Ok(()),
@@ -69,13 +91,34 @@ impl Watch {
         }
     }
 
+    /// For a run that its model refused. Gives how often that has happened to it although the model
+    /// had served another task since the time before.
+    pub fn keep_suspended(&self, runner: &str) -> Result<u32> {
+        let answers = self.mailbox.answers()?;
+        let mut seen = self.seen.lock();
+        let has_acted = !seen.steps.is_empty();
+        let strikes = seen.dossier.strike(answers, has_acted);
+        self.mailbox.keep_dossier(&self.task, &seen.dossier)?;
+        drop(seen);
+        if has_acted {
+            self.keep(runner)?;
+        }
+        Ok(strikes)
+    }
+
     fn judge(&self, action: &Action) -> Judgement {
-        self.policy.as_ref().map_or(Judgement::Allow, |policy| policy.judge(action))
+        let Some(policy) = &self.policy else { return Judgement::Allow };
+        match policy.judge(action) {
+Judgement::Ask if self.is_sandboxed && !policy.can_open(action) => Judgement::Deny(
+"the sandbox cannot open that folder, since it holds the owner's secrets or settings; \
+                 use the workspace, or a folder further down".into()),
+judgement => judgement,
+}
     }
 
     fn decide(&self, action: &Action, judgement: Judgement) -> Decision {
         let mut seen = self.seen.lock();
-        if seen.halted_at.is_some() {
+        if seen.halt.is_some() {
             return Decision::Halt;
         }
         if let Judgement::Deny(cause) = judgement {
@@ -84,13 +127,18 @@ impl Watch {
         if seen.dossier.is_denied(action.fingerprint()) {
             return Decision::Deny("a person has denied this".into());
         }
+        let is_program = matches!(action.effect, Effect::Shell(_) | Effect::Unknown);
+        if self.is_widened && is_program {
+            seen.halt = Some(Halt::Narrowing);
+            return Decision::Halt;
+        }
         // Spent even where the action needed no permit, so that it cannot serve a second time.
         let is_permitted = seen.dossier.spend(action.fingerprint());
         if is_permitted && let Err(error) = self.mailbox.keep_dossier(&self.task, &seen.dossier) {
             return Decision::Deny(format!("kbmail could not record the grant: {error:#}"));
         }
         if judgement == Judgement::Ask && !is_permitted {
-            seen.halted_at = Some(action.clone());
+            seen.halt = Some(Halt::Request(action.clone()));
             return Decision::Halt;
         }
         seen.steps.add(action);

@@ -121,6 +121,51 @@ fn in_a_sandbox_only_crossing_the_edge_needs_a_person() {
     assert_eq!((turn(&daji, &hermes, &task).0, app.join("c").exists()), ("done".into(), true));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn what_is_opened_for_one_file_is_closed_before_any_command() {
+    let world = World::folder();
+    let (daji, hermes, _) = team(&world);
+    fs::create_dir(world.path("documents")).unwrap();
+    let (thesis, note) = (world.save("documents/thesis", "years"), world.path("documents/note"));
+    let [path, in_home] = [&note, &hermes.user.join("note")].map(|it| it.display().to_string());
+    hermes.talks(&[Write(&in_home, "x"), Write(&path, "x"), Shell(&format!("rm '{thesis}'"))]);
+    hermes.configure_runner("sandbox", "true");
+    let task = daji.send(&["--workspace", "app", "Go."]);
+    assert!(turn(&daji, &hermes, &task).1.contains("documents/note"));
+    daji.ok(&["approve", &task, "--for-task", "--yes"]);
+    let (status, results) = turn(&daji, &hermes, &task);
+    assert!(
+        status == "done" && results.starts_with("refused") && results.contains("failed"),
+        "{results}"
+    );
+    assert_eq!((note.exists(), fs::read_to_string(thesis).unwrap()), (true, "years".into()));
+}
+
+#[test]
+fn the_sender_gets_the_report_without_trusting_the_approver() {
+    let world = World::folder();
+    let ((daji, hermes), boss) = (world.pair(), world.join("boss"));
+    for (machine, other) in [(&hermes, "boss"), (&boss, "hermes"), (&boss, "daji")] {
+        machine.ok(&["trust", other, "--yes"]);
+    }
+    hermes.configure("approvers", "['boss']");
+    hermes.talks(&[Write("a", "a")]);
+    let task = daji.send(&["--to", "hermes", "Go."]);
+    turn(&daji, &hermes, &task);
+    boss.ok(&["approve", &task, "--yes"]);
+    assert_eq!(turn(&daji, &hermes, &task).0, "done");
+}
+
+#[test]
+fn a_question_may_follow_some_findings() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    let text = "I found two databases.\n\nQUESTION: Which one?";
+    hermes.talks(&[Answer(text)]);
+    assert_eq!(turn(&daji, &hermes, &daji.send(&["Go."])), ("blocked".into(), text.into()));
+}
+
 #[test]
 fn a_grant_counts_once_and_for_that_very_action() {
     let world = World::folder();

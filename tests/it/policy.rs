@@ -112,7 +112,7 @@ fn by_default_only_reading_in_the_workspace_is_automatic() {
 fn a_role_cannot_use_tools_that_it_lacks_whatever_is_allowed() {
     let disk = Disk::new();
     let rules = "policy.allow = ['write .', 'run ls', 'send']";
-    let judge = disk.policy("explore", "project", Leeway::Sandbox, rules);
+    let judge = disk.policy("explore", "project", Leeway::Free, rules);
     assert_eq!(judge.files("a"), [Allow, Deny, Deny]);
     assert_eq!([judge.shell("ls"), judge.of(Effect::Send), judge.of(Effect::Search)], [Deny; 3]);
 }
@@ -120,7 +120,7 @@ fn a_role_cannot_use_tools_that_it_lacks_whatever_is_allowed() {
 #[test]
 fn secrets_are_denied_under_every_rule_and_leeway() {
     let disk = Disk::new();
-    for leeway in [Leeway::Rules, Leeway::Sandbox, Leeway::Unconfined] {
+    for leeway in [Leeway::Rules, Leeway::Free] {
         let judge = disk.policy("general", "", leeway, "policy.allow = ['write .', 'delete .']");
         let own = ["home/key", "home/work/other/a", "home/work/t/../../key", "mailbox/new.md"];
         let owners = ["~/.ssh/decoy", "~/.config/ima/decoy", "~root/decoy", "$HOME/decoy"];
@@ -147,7 +147,7 @@ fn secrets_are_denied_under_every_rule_and_leeway() {
 #[test]
 fn dots_in_a_command_are_not_taken_for_the_home_around_a_tasks_folder() {
     let disk = Disk::new();
-    let judge = disk.policy("general", "home/work/t", Leeway::Sandbox, "");
+    let judge = disk.policy("general", "home/work/t", Leeway::Free, "");
     assert_eq!(judge.shell("cd a/b && cp ../c ../../d && cd ../.."), Allow);
     assert_eq!(judge.shell("cat ../../config.toml"), Deny);
 }
@@ -218,15 +218,13 @@ fn a_bad_rule_is_a_config_error_that_says_what_to_type() {
 #[test]
 fn leeway_frees_the_inside_and_keeps_the_edge() {
     let disk = Disk::new();
-    for (leeway, outside) in [(Leeway::Sandbox, Deny), (Leeway::Unconfined, Ask)] {
-        let judge =
-            disk.policy("general", "project", leeway, "sandbox.read = ['TOP/outside/deep']");
-        assert_eq!(judge.files("src/a"), [Allow; 3]);
-        assert_eq!(judge.shell("make -j2 && rm -rf build"), Allow);
-        assert_eq!(judge.files("../outside/a"), [outside; 3]);
-        assert_eq!(judge.files("../outside/deep/a"), [Allow, outside, outside]);
-        assert_eq!([Effect::Send, Effect::Remember].map(|effect| judge.of(effect)), [Ask; 2]);
-    }
+    let judge =
+        disk.policy("general", "project", Leeway::Free, "sandbox.read = ['TOP/outside/deep']");
+    assert_eq!(judge.files("src/a"), [Allow; 3]);
+    assert_eq!(judge.shell("make -j2 && rm -rf build"), Allow);
+    assert_eq!(judge.files("../outside/a"), [Ask; 3]);
+    assert_eq!(judge.files("../outside/deep/a"), [Allow, Ask, Ask]);
+    assert_eq!([Effect::Send, Effect::Remember].map(|effect| judge.of(effect)), [Ask; 2]);
 }
 
 #[test]

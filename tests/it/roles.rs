@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::support::Step::{Answer, Error, Read, Shell, SkipIf, Write};
-use crate::support::{World, by_hand, eventually, on_both_stores};
+use crate::support::{World, agent, by_hand, eventually, on_both_stores};
 
 on_both_stores!(a_sender_picks_among_what_the_card_offers);
 
@@ -114,6 +114,42 @@ fn a_login_error_pauses_the_queue_and_costs_no_task_anything() {
     hermes.ok(&["run", "--once"]);
     let outcome = |task: &String| json!([daji.report(task)["round"], daji.status_of(task)]);
     assert_eq!(tasks.each_ref().map(outcome), [json!([1, "done"]), json!([1, "done"])]);
+}
+
+#[test]
+fn a_quota_error_loses_no_work_and_is_announced() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    hermes.configure("policy.allow", "['write .']");
+    let hook = agent(&["count", &world.counter()]);
+    hermes.configure("hooks", &format!("[{{ on = ['alert'], command = {} }}]", json!(hook)));
+    hermes.talks(&[Write("out/result.txt", "42"), Error("HTTP 429"), Answer("{prompts}")]);
+    let task = daji.send(&["Go."]);
+    hermes.ok(&["run", "--once"]);
+    assert_eq!(world.runs().len(), 1);
+    hermes.ok(&["unpause"]);
+    hermes.ok(&["run", "--once"]);
+    let report = daji.report(&task);
+    assert_eq!(
+        json!([report["body"], report["attachments"][0]["name"]]),
+        json!(["2", "result.txt"])
+    );
+}
+
+#[test]
+fn a_task_that_the_model_always_refuses_does_not_starve_the_others() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    hermes.configure("worker.parallel", "1");
+    hermes.talks(&[SkipIf("Harmless"), Error("403 Your input was flagged"), Answer("ok")]);
+    let flagged = daji.send(&["Flagged."]);
+    hermes.ok(&["run", "--once"]);
+    for expected in ["running", "running", "failed"] {
+        let harmless = daji.send(&["Harmless."]);
+        hermes.ok(&["unpause"]);
+        hermes.ok(&["run", "--once"]);
+        assert_eq!([daji.status_of(&harmless), daji.status_of(&flagged)], ["done", expected]);
+    }
 }
 
 #[test]

@@ -98,7 +98,6 @@ impl Edge {
 
     /// The user's settings and programs, which run outside the sandbox sooner or later and hold
     /// secrets that no list knows. They do not come with a folder above them.
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn personal(&self) -> Vec<PathBuf> {
         let all = self.user.iter().flat_map(|user| children(user));
         all.filter(|path| path.file_name().is_some_and(is_personal)).collect()

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Judgement, Leeway, Policy, spelling};
+use super::{Judgement, Policy, spelling};
 use crate::agent::edge::is_within;
 use crate::agent::{Action, Effect};
 use crate::home::{Access, Rule, SandboxConfig};
@@ -49,14 +49,7 @@ impl Policy {
             (_, false) => {}
             (_, true) => open.extend(self.edge.folders(access).cloned()),
         }
-        let mut above = open.iter().filter(|folder| self.edge.reaches(folder, place)).peekable();
-        if above.peek().is_none() && self.leeway == Leeway::Sandbox {
-            return Judgement::Deny(
-                "that is outside the sandbox, which would stop it; work in the workspace or in \
-                 $TMPDIR, or report that the owner has to add the folder to [sandbox]"
-                    .into(),
-            );
-        }
+        let mut above = open.iter().filter(|folder| self.edge.reaches(folder, place));
         Judgement::allow_if(
             above.any(|folder| access == Access::Read || !has_settings_between(folder, place)),
         )
@@ -78,6 +71,16 @@ impl Policy {
             (path.is_absolute() || is_within(&folder, root)).then_some(folder)
         };
         [&self.dir, &self.edge.own].into_iter().filter_map(locate).collect()
+    }
+
+    /// Whether a sandbox can open all that this action needs. Landlock cannot let a run change the
+    /// entries of a folder and still hide one of them.
+    pub fn can_open(&self, action: &Action) -> bool {
+        let personal = self.edge.personal();
+        self.openings(action).write.iter().all(|folder| {
+            self.edge.secret_below(&folder.0).is_none()
+                && !personal.iter().any(|it| *it != folder.0 && is_within(it, &folder.0))
+        })
     }
 
     /// What a sandbox has to open for this action to succeed once a person has approved it.

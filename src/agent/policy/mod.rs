@@ -18,10 +18,8 @@ use crate::home::{Access, Config, Home, Role, Rule, Tool};
 pub enum Leeway {
     /// Only what the owner's rules allow.
     Rules,
-    /// Anything inside the sandbox that confines the run.
-    Sandbox,
-    /// The same without a sandbox, as a person agreed after being told so.
-    Unconfined,
+    /// Anything inside the edge. A sandbox holds the run to that, or a person agreed without one.
+    Free,
 }
 
 /// From the mildest to the strictest, which decides for an action with several parts.
