@@ -15,7 +15,9 @@ const MOST: usize = 5;
 /// The places that rules and the profile have even when five notes bear on the task.
 const KEPT_FOR_STANDING: usize = 2;
 /// How many names may turn out to be nothing before the search is given up.
-const TRIES: usize = 25;
+const TRIES: usize = 200;
+/// In less room than this, no entry would fit.
+const SMALLEST: usize = 20;
 /// A task is judged by its opening. Somewhere in a long one, every word turns up.
 const QUERY_TOKENS: usize = 400;
 /// How many descriptions the model is shown.
@@ -38,7 +40,7 @@ pub async fn select(
     let entries: Vec<_> = catalogue.entries().filter(applies).collect();
     let requests: Vec<_> = requests.iter().map(|it| tokens::opening(it, QUERY_TOKENS)).collect();
     let standing = || entries.iter().copied().filter(|entry| entry.name.layer.is_standing());
-    let mut choice = Choice { catalogue: &catalogue, chosen: Vec::new(), room };
+    let mut choice = Choice { catalogue: &catalogue, chosen: Vec::new(), too_long: 0, room };
 
     let named = match mailbox.view().config.context.selector {
         Selector::Model if !entries.is_empty() => by_model(&entries, &requests, adviser).await,
@@ -60,13 +62,19 @@ pub async fn select(
 struct Choice<'a> {
     catalogue: &'a Catalogue<'a>,
     chosen: Vec<Recalled>,
+    /// Entries that did not fit have cost a download too, so they use up their places.
+    too_long: usize,
     room: usize,
 }
 
 impl Choice<'_> {
+    fn has_place_among(&self, places: usize) -> bool {
+        self.chosen.len() + self.too_long < places && self.room >= SMALLEST
+    }
+
     async fn fill(&mut self, entries: impl Iterator<Item = &Listed>, places: usize) -> Result<()> {
         for entry in entries.take(TRIES).collect::<Vec<_>>() {
-            if self.chosen.len() < places {
+            if self.has_place_among(places) {
                 self.take(entry).await?;
             }
         }
@@ -77,7 +85,7 @@ impl Choice<'_> {
         // The best that verified, so that a forged name cannot outshine the real ones.
         let mut best = None;
         for hit in rank(request, entries.iter().map(|it| &*it.name.about)).into_iter().take(TRIES) {
-            if self.chosen.len() >= MOST || !hit.is_sure() || !hit.is_near(best.unwrap_or(hit)) {
+            if !self.has_place_among(MOST) || !hit.is_sure() || !hit.is_near(best.unwrap_or(hit)) {
                 break;
             }
             if self.take(entries[hit.at]).await? {
@@ -97,6 +105,8 @@ impl Choice<'_> {
         {
             self.room = left;
             self.chosen.append(&mut recalled);
+        } else {
+            self.too_long += 1;
         }
         Ok(stands)
     }

@@ -99,7 +99,8 @@ impl MemoryName {
         };
         let mut parts = stem.rsplitn(4, '.');
         let (own, layer, author) = (parts.next()?, parts.next()?, parts.next()?);
-        let (date, about) = parts.next()?.split_once('-')?;
+        let (date, about) =
+            parts.next()?.split_once('-').filter(|(date, _)| date.parse::<u32>().is_ok())?;
         let layer = [Layer::Shared, Layer::Profile].into_iter().find(|it| it.as_str() == layer)?;
         let (date, about) = (date.to_owned(), about.to_owned());
         Some(Self {

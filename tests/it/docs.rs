@@ -13,6 +13,7 @@ fn the_example_config_loads_and_shows_the_defaults() {
     fs::write(scratch.path().join("config.toml"), include_str!("../../config/config.toml"))
         .unwrap();
     let config = Home::locate(Some(scratch.path())).unwrap().config().unwrap();
+    assert_eq!(config.context, kbmail::home::ContextConfig::default());
     assert_eq!((config.worker, config.ima), (WorkerConfig::default(), Settings::default()));
 }
 

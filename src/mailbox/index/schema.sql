@@ -82,4 +82,4 @@ CREATE INDEX mail_unseen ON mail (seen) WHERE NOT seen;
 CREATE TABLE changed (seq INTEGER PRIMARY KEY AUTOINCREMENT, task TEXT NOT NULL UNIQUE);
 -- The shared memory entries that verified, and the places on IMA of files that did not.
 CREATE TABLE memories (name TEXT PRIMARY KEY, signer TEXT NOT NULL, text TEXT NOT NULL);
-CREATE TABLE void_memories (place TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE void_memories (place TEXT, signer TEXT, PRIMARY KEY (place, signer)) WITHOUT ROWID;

@@ -49,7 +49,7 @@ impl Mailbox {
                 tolerate(Scout::take_turn(self, store).await?.list_memory().await)?;
                 listed = self.index.read().rows(
                     "SELECT place, name FROM places WHERE task = '' AND shelf = ? COLLATE NOCASE \
-                     AND place NOT GLOB '[?]*' AND place NOT IN (SELECT place FROM void_memories)",
+                     AND place NOT GLOB '[?]*'",
                     [Shelf::memory().as_str()],
                     |row| Ok((row.get(0)?, row.get(1)?)),
                 )?;
@@ -82,6 +82,11 @@ impl Mailbox {
         }
         let mut outcome = Verdict::Void;
         for place in places {
+            let attempt = [place.clone(), key.to_string()];
+            let is_void = "SELECT 1 FROM void_memories WHERE place = ? AND signer = ?";
+            if self.index.read().exists(is_void, attempt.clone())? {
+                continue;
+            }
             let text = match self.fetch_shared(place, need).await {
                 Ok(Some(bytes)) => normalise(&decode(&bytes)),
                 Ok(None) => {
@@ -105,8 +110,8 @@ impl Mailbox {
             // In a directory it may be half written, and another look is free.
             if let Backend::Ima(store) = self.store.backend() {
                 Scout::take_turn(self, store).await?.wasted_download();
-                let void = "INSERT OR IGNORE INTO void_memories VALUES (?)";
-                self.index.write(|db| db.run(void, [place]))?;
+                let void = "INSERT OR IGNORE INTO void_memories VALUES (?, ?)";
+                self.index.write(|db| db.run(void, attempt))?;
             }
         }
         Ok(outcome)

@@ -22,7 +22,8 @@ use crate::store::{self, Backend};
 
 /// Each upload to IMA sets the other machines looking for mail, so the work log goes in batches.
 const LOG_REST: Duration = Duration::from_secs(12 * 3600);
-const AFTER_FAILURE: Duration = Duration::from_secs(600);
+/// Doubled by each failure in a row, since on IMA a try may cost listings.
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// How many backups may be missing from the area without hiding the later ones.
 const GAPS: usize = 64;
 
@@ -38,6 +39,7 @@ struct Backup {
 struct State {
     last: u32,
     written_at: DateTime<Utc>,
+    failures: u32,
     failed_at: DateTime<Utc>,
     /// Whether the backups that were on IMA before this journal have been read.
     is_restored: bool,
@@ -58,11 +60,11 @@ impl Mailbox {
             && waiting == ["log"]
             && self.clock.since(state.written_at) < LOG_REST;
         if !is_resting
-            && self.clock.since(state.failed_at) >= AFTER_FAILURE
+            && self.has_rested(&state)
             && let Delivery::Queued(cause) = self.back_up_now().await?
         {
             tracing::warn!("private memory is not backed up yet: {cause}");
-            self.change_backups(|state| state.failed_at = self.clock.now())?;
+            self.note_failure()?;
         }
         Ok(())
     }
@@ -99,8 +101,24 @@ impl Mailbox {
             db.run(done, (number, newest))?;
             db.run("INSERT OR IGNORE INTO private_read VALUES (?)", [self.backup_name(number)])?;
             let state: State = db.record(STATE)?.unwrap_or_default();
-            db.set_record(STATE, &State { last: number, written_at: self.clock.now(), ..state })
+            db.set_record(
+                STATE,
+                &State { last: number, written_at: self.clock.now(), failures: 0, ..state },
+            )
         })
+    }
+
+    /// For memory, which is used whether or not all of it is back.
+    pub(super) async fn restore_if_due(&self) -> Result<()> {
+        if matches!(self.store.backend(), Backend::Ima(_)) && !self.has_rested(&self.backups()?) {
+            return Ok(());
+        }
+        if let Err(error) = self.restore_private().await {
+            let cause = error.downcast::<store::Error>()?;
+            tracing::warn!("private memory may not all be back from its backup yet: {cause}");
+            self.note_failure()?;
+        }
+        Ok(())
     }
 
     /// Reads the backups that this journal lacks. A directory may be filling up from a sync tool,
@@ -190,11 +208,15 @@ impl Mailbox {
         Ok(self.journal.database.read().record(STATE)?.unwrap_or_default())
     }
 
-    fn change_backups(&self, change: impl FnOnce(&mut State)) -> Result<()> {
+    fn has_rested(&self, state: &State) -> bool {
+        self.clock.since(state.failed_at) >= AFTER_FAILURE * (1 << state.failures.min(10))
+    }
+
+    fn note_failure(&self) -> Result<()> {
         self.journal.database.write(Commit::Lazy, |db| {
-            let mut state = db.record(STATE)?.unwrap_or_default();
-            change(&mut state);
-            db.set_record(STATE, &state)
+            let state: State = db.record(STATE)?.unwrap_or_default();
+            let (failures, failed_at) = (state.failures + 1, self.clock.now());
+            db.set_record(STATE, &State { failures, failed_at, ..state })
         })
     }
 }

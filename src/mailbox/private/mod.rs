@@ -15,7 +15,6 @@ use serde::{Deserialize, Serialize};
 pub use files::{PRIVATE_LIMIT, PrivateFile};
 
 use super::Mailbox;
-use super::sync::tolerate;
 use crate::database::Statements;
 use crate::protocol::{Layer, Memory};
 
@@ -49,7 +48,7 @@ impl Mailbox {
     }
 
     pub(super) async fn private_memories(&self) -> Result<Vec<Memory>> {
-        tolerate(self.restore_private().await)?;
+        self.restore_if_due().await?;
         let memory = |record| match record {
             Record::Memory(memory) => Some(*memory),
             Record::File(_) => None,
