@@ -69,6 +69,7 @@ impl Written {
 
 #[derive(Serialize, Deserialize, clap::Args)]
 pub struct Remember {
+    /// One fact, subject first
     #[arg(required_unless_present = "file", conflicts_with = "file")]
     text: Option<String>,
     /// Read the text from a file, or from stdin for `-`

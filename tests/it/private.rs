@@ -12,8 +12,9 @@ on_both_stores!(
 /// Another machine with the same key, and nothing else.
 fn successor(world: &World, old: &Machine, user: &str) -> Machine {
     let (new, [kind, place]) = (world.machine(user), world.location());
-    std::fs::create_dir_all(&new.home).unwrap();
-    std::fs::copy(old.home.join("key"), new.home.join("key")).unwrap();
+    let backup = world.path(&format!("key for {user}")).display().to_string();
+    old.ok(&["key", "export", &backup]);
+    new.ok(&["key", "import", &backup]);
     new.ok(&["init", &old.name, &kind, &place]);
     new
 }

@@ -158,7 +158,7 @@ fn recall_and_restraint_on_the_labelled_queries() {
     let tasks: Vec<_> = queries.iter().map(|query| solo.send(&[query[2]])).collect();
     solo.work(&["echo"]);
 
-    for (part, least_recall, least_restraint) in [("tune", 0.85, 0.9), ("held", 0.5, 0.5)] {
+    for (part, least_recall, least_restraint) in [("tune", 0.85, 0.9), ("held", 0.85, 0.78)] {
         let (mut recalls, mut silences, mut strays) = (Vec::new(), Vec::new(), 0);
         for (query, task) in queries.iter().zip(&tasks).filter(|(query, _)| query[0] == part) {
             let brief = solo.report(task)["body"].as_str().unwrap().to_owned();
