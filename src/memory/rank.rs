@@ -35,13 +35,19 @@ impl Hit {
 /// The descriptions that share a term with `query`, best first. Of equals, the earlier wins.
 pub fn rank<'a>(query: &str, descriptions: impl IntoIterator<Item = &'a str>) -> Vec<Hit> {
     let wanted = terms::weighed(query);
+    // Nearly every term is unwanted, and one look-up here rules it out.
+    let slot = |key: terms::Key| (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52) as usize;
+    let mut may_be_wanted = [false; 1 << 12];
+    wanted.iter().for_each(|&(key, _)| may_be_wanted[slot(key)] = true);
     // For each wanted term: how many descriptions have it, and the last that did.
     let mut seen = vec![(0_usize, usize::MAX); wanted.len()];
     let (mut matches, mut total) = (Vec::new(), UNSEEN);
     for (at, description) in descriptions.into_iter().enumerate() {
         total += 1;
         terms::each(description, |term, offset| {
-            if let Ok(term) = wanted.binary_search_by_key(&term.key(), |&(key, _)| key)
+            let key = term.key();
+            if may_be_wanted[slot(key)]
+                && let Ok(term) = wanted.binary_search_by_key(&key, |&(key, _)| key)
                 && seen[term].1 != at
             {
                 seen[term] = (seen[term].0 + 1, at);

@@ -85,41 +85,64 @@ pub fn weighed(text: &str) -> Vec<(Key, f32)> {
 
 /// Visits each term, with the offset at which it starts.
 pub fn each(text: &str, mut visit: impl FnMut(Term, usize)) {
-    let (mut word, mut start, mut before) = (String::with_capacity(32), 0, None);
-    for (at, c) in text.char_indices().chain([(text.len(), ' ')]) {
-        if !is_han(c) && c.is_alphanumeric() {
-            start = if word.is_empty() { at } else { start };
-            match c.is_ascii() {
-                true => word.push(c.to_ascii_lowercase()),
-                false => word.extend(c.to_lowercase()),
-            }
-        } else if !word.is_empty() {
-            visit(Term::Word { word: &word, stem: stem(&word) }, start);
-            word.clear();
-        }
+    let (mut at, mut before) = (0, None);
+    while let Some(c) = text[at..].chars().next() {
+        let mut end = at + c.len_utf8();
         if is_han(c) {
-            before.inspect(|&(from, first)| visit(Term::Pair(first, c), from));
+            if let Some((from, first)) = before {
+                visit(Term::Pair(first, c), from);
+            }
             visit(Term::Character(c), at);
+        } else if c.is_alphanumeric() {
+            let rest = &text[at..];
+            let word = &rest[..word_length(rest)];
+            match word.bytes().all(|b| b.is_ascii_lowercase()) {
+                true => visit(Term::Word { word, stem: stem(word) }, at),
+                false => {
+                    let word = &word.to_lowercase();
+                    let is_plain = word.bytes().all(|b| b.is_ascii_lowercase());
+                    // Names such as `db12` stay whole.
+                    visit(Term::Word { word, stem: if is_plain { stem(word) } else { word } }, at)
+                }
+            }
+            end = at + word.len();
         }
-        before = is_han(c).then_some((at, c));
+        (at, before) = (end, is_han(c).then_some((at, c)));
     }
 }
 
-/// Enough to bring `deploys`, `deployed` and `deploying` together. Names such as `db12` stay whole.
+fn word_length(text: &str) -> usize {
+    let ascii = text.bytes().position(|b| !b.is_ascii_alphanumeric()).unwrap_or(text.len());
+    let rest = text[ascii..].find(|c: char| is_han(c) || !c.is_alphanumeric());
+    rest.map_or(text.len(), |rest| ascii + rest)
+}
+
+/// Of a word in lower-case ASCII: enough to bring `deploys`, `deployed` and `deploying` together.
+/// No ending is taken that would leave fewer than three letters.
 fn stem(word: &str) -> &str {
     const LONGEST: usize = 7;
-    fn without<'a>(word: &'a str, endings: &[&str]) -> &'a str {
-        let mut stems = endings.iter().filter_map(|ending| word.strip_suffix(ending));
-        stems.find(|stem| stem.len() >= 3).unwrap_or(word)
+    let mut stem = word.as_bytes();
+    if !stem.ends_with(b"ss") {
+        stem = match stem {
+            [front @ .., b'i', b'e', b's'] | [front @ .., b's'] if front.len() >= 3 => front,
+            _ => stem,
+        };
+        stem = match stem {
+            [front @ .., b'i', b'e', b'd']
+            | [front @ .., b'i', b'n', b'g']
+            | [front @ .., b'e', b'd']
+            | [front @ .., b'l', b'y']
+                if front.len() >= 3 =>
+            {
+                front
+            }
+            _ => stem,
+        };
     }
-    if !word.bytes().all(|b| b.is_ascii_lowercase()) {
-        return word;
-    }
-    let stem = match word.ends_with("ss") {
-        true => word,
-        false => without(without(word, &["ies", "s"]), &["ied", "ing", "ed", "ly"]),
+    stem = match stem {
+        [front @ .., b'e' | b'y'] if front.len() >= 3 => front,
+        _ => stem,
     };
-    let stem = without(stem, &["e", "y"]);
-    let is_doubled = matches!(stem.as_bytes(), [_, _, .., one, other] if one == other);
-    &stem[..(stem.len() - usize::from(is_doubled)).min(LONGEST)]
+    let is_doubled = matches!(stem, [_, _, .., one, other] if one == other);
+    &word[..(stem.len() - usize::from(is_doubled)).min(LONGEST)]
 }

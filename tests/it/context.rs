@@ -147,7 +147,8 @@ fn many_dependencies_share_the_budget() {
 
 #[test]
 fn a_model_compacts_with_no_tools_and_is_done_without_when_it_fails() {
-    let scripts: [(fn() -> Reply, &str); 4] = [
+    type Script = fn() -> Reply;
+    let scripts: [(Script, &str); 4] = [
         (|| Reply::Text("Solved: six shards.\nNext step: the seventh.".into()), "> Solved: six"),
         (|| Reply::Status(401, "no such key".into()), "Current work"),
         (|| Reply::Text("On and on. ".repeat(2000)), "Current work"),
