@@ -9,6 +9,8 @@ pub mod clock;
 pub mod context;
 pub mod database;
 pub mod desk;
+pub mod digest;
+pub mod fetch;
 pub mod home;
 mod lock;
 pub mod mailbox;

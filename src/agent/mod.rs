@@ -4,6 +4,7 @@ mod acp;
 mod action;
 mod call;
 mod command;
+mod crew;
 mod edge;
 mod gate;
 mod hermes;
@@ -27,6 +28,7 @@ use async_trait::async_trait;
 
 pub use action::{Action, Effect};
 pub use command::CommandRunner;
+pub use crew::Crew;
 pub use edge::{Edge, children, folder_in, resolve};
 pub use hook::{HOOK_LOG, run_hook};
 pub use launch::{Program, quote};

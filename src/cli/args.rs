@@ -105,6 +105,8 @@ pub enum Command {
         #[arg(long, value_name = "SECONDS", value_parser = duration, default_value = "180")]
         timeout: Duration,
     },
+    /// Make the daily report now, or add a source to it
+    Digest(super::digest::Digest),
     /// Send a message to every chat and webhook in the config
     Notify { text: String },
     /// Test the set-up, and say how to fix what fails
@@ -127,6 +129,7 @@ impl Command {
             self,
             Self::Send(_)
                 | Self::Plan { .. }
+                | Self::Digest(_)
                 | Self::Reply(_)
                 | Self::Approve { .. }
                 | Self::Deny { .. }
@@ -203,6 +206,9 @@ pub struct Send {
     /// Who may take over if the agent does not answer: a name, or `any`
     #[arg(long, value_name = "NAME")]
     pub fallback: Option<Fallback>,
+    /// Have each figure, date and quotation in the report checked against its link
+    #[arg(long)]
+    pub evidence: bool,
     /// An id of your own choosing
     #[arg(long)]
     pub id: Option<TaskId>,

@@ -5,6 +5,7 @@ mod check;
 mod connecting;
 mod deciding;
 mod demo;
+mod digest;
 mod health;
 mod keys;
 mod memory;
@@ -152,6 +153,7 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Memory(command) => memory::memory(&desk()?, command, screen).await,
         Command::Private(command) => private::private(&*open()?, command, screen).await,
         Command::Ping { name, timeout } => health::ping(&open()?, name, timeout, screen).await,
+        Command::Digest(args) => digest::digest(&open()?, args, screen).await,
         Command::Notify { text } => notify::notify(&*open()?, &text, screen).await,
         Command::Doctor => health::doctor(&home()?, screen).await,
         Command::Mcp => serve(line, cli.home).await,

@@ -19,6 +19,7 @@ pub async fn send(desk: &Desk, args: Send, screen: Screen) -> Result<()> {
         workspace: args.workspace,
         after: args.after.iter().map(ToString::to_string).collect(),
         fallback: args.fallback.map(|it| it.to_string()),
+        evidence: args.evidence,
     };
     let opened = busy("Sending", desk.call(&mut send)).await?;
     let (posted, task) = (&opened.posted, || opened.posted.task.clone());

@@ -11,7 +11,9 @@ use super::view::AttachmentView;
 use super::{Clerk, Kind, Operation, Parameter, Signature, Told, Words};
 use crate::board::Task;
 use crate::context::advice;
+use crate::digest::evidence;
 use crate::mailbox::{Content, Delivery, Mailbox, NewTask, Sent, Spend};
+use crate::protocol::Status;
 use crate::protocol::{AgentName, Label, Terms};
 
 const ATTACH: Parameter = Parameter::optional("attach", Kind::Paths, "absolute paths");
@@ -76,6 +78,8 @@ pub struct SendTask {
     #[serde(default)]
     pub after: Vec<String>,
     pub fallback: Option<String>,
+    #[serde(default)]
+    pub evidence: bool,
 }
 
 impl SendTask {
@@ -96,6 +100,7 @@ impl SendTask {
                 workspace: self.workspace.clone(),
                 after: Vec::new(),
                 fallback: self.fallback.as_deref().map(str::parse).transpose()?,
+                evidence: self.evidence,
             },
         })
     }
@@ -209,7 +214,10 @@ impl Operation for Reply {
         let status = self.status.as_deref().map(str::parse).transpose()?;
         let task = mailbox.look_up_to_act(&self.task).await?;
         let terms = json!({"task": mailbox.name_of(&task), "status": status});
-        let content = permitted::<Self>(clerk, terms, &self.words)?;
+        let mut content = permitted::<Self>(clerk, terms, &self.words)?;
+        if matches!(status, None | Some(Status::Done)) {
+            content.text = evidence::vet_reply(mailbox, &task, content.text).await?;
+        }
         let advice = advice(&content.text, task.mail());
         let sent = mailbox.reply(&task, status, content, clerk.hops())?;
         Ok(Posted::deliver(mailbox, &sent).await?.appraised(mailbox, &task.opener, advice))

@@ -53,6 +53,13 @@ impl Mailbox {
         Ok(())
     }
 
+    /// Whether this home has not been asked about this `key` before.
+    pub fn is_first_time(&self, key: &str) -> Result<bool> {
+        let is_first = !self.is_announced(&id_of(key))?;
+        self.journal.database.write(Commit::Lazy, |db| record(db, &id_of(key), None))?;
+        Ok(is_first)
+    }
+
     /// An event that concerns no task. Its id follows from `key`.
     pub fn event(&self, key: &str, kind: EventKind, text: &str) -> Event {
         Event {

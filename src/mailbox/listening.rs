@@ -12,8 +12,8 @@ use crate::board::{Arrival, Entry, Hold, Standing, Task};
 use crate::database::{Commit, Records, Statements};
 use crate::home::EventKind;
 use crate::protocol::Status;
-use crate::store::Backend;
 use crate::store::ima::Quota;
+use crate::store::{self, Backend};
 
 /// The attachment that makes a report a digest, and holds its text for a chat.
 pub(super) const DIGEST_CHAT: &str = "digest-chat.txt";
@@ -21,6 +21,8 @@ pub(super) const DIGEST_CHAT: &str = "digest-chat.txt";
 const SINCE: &str = "listening since";
 /// The index's record of the last text that it had by then.
 const KNOWN: &str = "known before listening";
+/// How many seconds a digest's attachment may lag behind its report.
+const ARRIVAL: i64 = 600;
 /// So many tasks are looked at in one go, after which the worker gets its turn.
 const PAGE: u32 = 32;
 
@@ -32,16 +34,28 @@ impl Mailbox {
             Some(since) => since,
             None => self.start_listening().await?,
         };
+        let mut after = 0;
         loop {
-            let page = "SELECT task, seq FROM changed ORDER BY seq LIMIT ?";
-            let page: Vec<(String, i64)> =
-                self.index.read().rows(page, [PAGE], |row| Ok((row.get(0)?, row.get(1)?)))?;
-            let Some(&(_, last)) = page.last() else { return Ok(()) };
-            for (key, _) in &page {
-                self.collect_from(key, since).await?;
+            let page = "SELECT task, seq FROM changed WHERE seq > ? ORDER BY seq LIMIT ?";
+            let page: Vec<(String, i64)> = self
+                .index
+                .read()
+                .rows(page, (after, PAGE), |row| Ok((row.get(0)?, row.get(1)?)))?;
+            if page.is_empty() {
+                return Ok(());
             }
-            // A task that has changed again meanwhile has a higher number.
-            self.index.write(|db| db.run("DELETE FROM changed WHERE seq <= ?", [last]))?;
+            for (key, seq) in page {
+                match self.collect_from(&key, since).await {
+                    // If the task has changed again meanwhile, it has a higher number.
+                    Ok(()) => {
+                        self.index.write(|db| db.run("DELETE FROM changed WHERE seq = ?", [seq]))?
+                    }
+                    // It is looked at again next time.
+                    Err(error) if error.is::<store::Error>() => 0,
+                    Err(error) => return Err(error),
+                };
+                after = seq;
+            }
             tokio::task::yield_now().await;
         }
     }
@@ -166,7 +180,7 @@ impl Mailbox {
             }
             (Standing::Counts, Status::Cancelled) => event(EventKind::Cancelled, ""),
             (Standing::Counts, status) if Status::REPORTS.contains(&status) => {
-                match self.digest_for_chat(task, entry).await {
+                match self.digest_for_chat(task, entry).await? {
                     Some(text) => event(EventKind::Digest, &text),
                     None => event(kind_of(entry), body),
                 }
@@ -176,12 +190,17 @@ impl Mailbox {
         self.announce(News { event, for_hooks: is_ours, for_notices: speaks })
     }
 
-    /// If it cannot be loaded, the digest is announced like any report, by its opening.
-    async fn digest_for_chat(&self, task: &Task, report: &Entry) -> Option<String> {
-        let files = report.file.message()?.files();
-        let chat = files.iter().find(|file| file.name() == DIGEST_CHAT)?;
-        let chat = Some(chat).filter(|_| report.file.name.sender == task.opener)?;
-        String::from_utf8(self.attachment(&report.file, chat).await.ok()?).ok()
+    /// If its text does not arrive in time, a digest is announced like any report, by its opening.
+    async fn digest_for_chat(&self, task: &Task, report: &Entry) -> Result<Option<String>> {
+        let message = report.file.message().filter(|_| report.file.name.sender == task.opener);
+        let mut files = message.iter().flat_map(|message| message.files());
+        let Some(chat) = files.find(|file| file.name() == DIGEST_CHAT) else { return Ok(None) };
+        match self.attachment(&report.file, chat).await {
+            Err(error) if self.clock.now().timestamp() - self.summary(task)?.since < ARRIVAL => {
+                Err(error)
+            }
+            chat => Ok(chat.ok().and_then(|chat| String::from_utf8(chat).ok())),
+        }
     }
 
     /// Whether it is a trusted agent's report to another, which the board has no need to download.

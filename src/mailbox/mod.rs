@@ -7,6 +7,7 @@ mod archiving;
 mod attachments;
 mod chart;
 mod dependencies;
+mod digests;
 mod doctor;
 mod dossier;
 mod events;
@@ -48,6 +49,7 @@ use parking_lot::Mutex;
 pub use allowance::{Standstill, Usage};
 pub use archiving::Archivist;
 pub use chart::{Position, Stage};
+pub use digests::{Filing, is_digest};
 pub use doctor::{Finding, Verdict, examine};
 pub use dossier::{Dossier, KeptSession};
 pub use events::{Event, News};
@@ -97,6 +99,7 @@ impl Environment {
 
 pub struct Mailbox {
     home: Home,
+    environment: Environment,
     clock: Clock,
     me: AgentName,
     key: SecretKey,
@@ -188,8 +191,9 @@ impl Mailbox {
         };
         let me = config.name.clone();
         let view = Mutex::new(View::new(config, &key, &journal, &index.read())?);
-        let (home, queued) = (home.clone(), AtomicU64::default());
-        let mailbox = Self { home, clock, me, key, store, index, journal, view, queued };
+        let (home, environment, queued) = (home.clone(), environment.clone(), AtomicU64::default());
+        let mailbox =
+            Self { home, environment, clock, me, key, store, index, journal, view, queued };
         mailbox.redraw_if_outdated()?;
         Ok(mailbox)
     }

@@ -335,9 +335,10 @@ impl Mailbox {
 
         if last.shelf == Shelf::memory() {
             self.drop_shared(&last.name)?;
-            return self.journal.database.write(Commit::Durable, refuse).map(drop);
         }
-        let name: FileName = last.name.parse()?;
+        let Kind::Message(name) = Kind::of(&last.name) else {
+            return self.journal.database.write(Commit::Durable, refuse).map(drop);
+        };
         let message = Message::parse_history(&name, &String::from_utf8(text)?);
         self.change(|change| change.remove_text(&name, message.hash))?;
         let Some(opener) =

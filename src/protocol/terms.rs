@@ -22,6 +22,8 @@ pub struct Terms {
     pub after: Vec<TaskRef>,
     /// Who may take the task over if its agent does not answer.
     pub fallback: Option<Fallback>,
+    /// Whether each of the report's claims has to be borne out by a link.
+    pub evidence: bool,
 }
 
 impl Terms {
@@ -47,6 +49,7 @@ impl Terms {
             workspace: header.optional("workspace")?,
             after: header.list("after")?,
             fallback: header.optional("fallback")?,
+            evidence: header.optional("evidence").unwrap_or_default().unwrap_or_default(),
         })
     }
 
@@ -58,6 +61,7 @@ impl Terms {
             .optional("workspace", self.workspace.as_ref())
             .list("after", &self.after)
             .optional("fallback", self.fallback.as_ref())
+            .optional("evidence", self.evidence.then_some(true))
     }
 }
 

@@ -17,11 +17,11 @@ use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
-use self::assignment::Crew;
 use self::round::End;
-use crate::agent::Runner;
+use crate::agent::{Crew, Runner};
 use crate::board::Task;
 use crate::database::{is_corrupt, is_full};
+use crate::digest::Timetable;
 use crate::home::Identity;
 use crate::lock::Lock;
 use crate::mailbox::{Archivist, Effort, Follower, Mailbox, Standstill};
@@ -42,6 +42,7 @@ pub struct Worker {
     follower: Follower,
     herald: Herald,
     archivist: Archivist,
+    timetable: Timetable,
     wake: Arc<Notify>,
     rounds: JoinSet<Result<End>>,
     running: HashMap<Key, Running>,
@@ -73,13 +74,15 @@ impl Worker {
             )
         })?;
         let wake = Arc::new(Notify::new());
+        let crew = Crew { chosen: runner };
         Ok(Self {
             follower: Follower::new(mailbox.clone(), wake.clone()),
             herald: Herald::start(mailbox.clone()),
             archivist: Archivist::new(mailbox.clone()),
+            timetable: Timetable::new(mailbox.clone(), crew.clone(), wake.clone()),
             home_identity: home.identity(),
             mailbox,
-            crew: Crew { chosen: runner },
+            crew,
             wake,
             rounds: JoinSet::new(),
             running: HashMap::new(),
@@ -136,8 +139,9 @@ impl Worker {
     /// Gives the time until the next turn.
     async fn take_turn(&mut self) -> Result<Duration> {
         self.follow_config()?;
-        let pause = self.follower.step().await?;
+        let mut pause = self.follower.step().await?;
         if self.follower.has_read_store() {
+            pause = pause.min(self.timetable.tick()?);
             self.dispatch()?;
             if self.archivist.step().await? {
                 return Ok(Duration::ZERO);
@@ -151,6 +155,7 @@ impl Worker {
     /// Does all that is due, and returns.
     pub async fn run_once(&mut self) -> Result<()> {
         self.mailbox.sync(Effort::Thorough).await?;
+        self.timetable.serve_once().await?;
         loop {
             self.dispatch()?;
             if self.running.is_empty() {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use tokio::sync::Notify;
 
-use super::assignment::{Crew, refusal};
+use super::assignment::refusal;
 use super::run::Run;
-use crate::agent::Workspace;
+use crate::agent::{Crew, Workspace};
 use crate::board::{Due, Task};
 use crate::context::{self, Session, Setting};
+use crate::digest::evidence;
 use crate::mailbox::{Content, Mailbox, Progress, Report};
 use crate::protocol::{Part, Status};
 
@@ -61,7 +62,8 @@ impl Round {
         if let Some(refusal) = refusal(task, &view.config) {
             return self.report(Report::new(Status::Rejected, Content::text(refusal)));
         }
-        let assignment = self.crew.assign(task, &view.config, mailbox.home())?;
+        let mut assignment = self.crew.assign(task, &view.config, mailbox.home())?;
+        evidence::add_rule(task.terms(), &mut assignment.role.instructions);
         let groundwork = mailbox.groundwork(task).await?;
         if !self.win().await? {
             return Ok(End::Settled);

@@ -18,6 +18,7 @@ use crate::board::Task;
 use crate::context::{self, Brief};
 use crate::database::is_full;
 use crate::desk::{self, Channel};
+use crate::digest::evidence::{self, Checker};
 use crate::mailbox::{Content, Dossier, PAUSED, Progress, Report};
 use crate::protocol::{Hash, Part, Request, Status};
 
@@ -122,7 +123,10 @@ impl<'a> Run<'a> {
                 None => {}
             }
             let cause = match outcome {
-                Some(Ok(Outcome::Answer(text))) => return self.hand_in(text).await,
+                Some(Ok(Outcome::Answer(text))) => {
+                    let text = self.substantiate(text, deadline, &mut noted).await;
+                    return self.hand_in(text).await;
+                }
                 Some(Ok(Outcome::Unavailable(cause))) => return self.suspend(&cause),
                 Some(Ok(Outcome::Failure(cause))) => cause,
                 Some(Ok(Outcome::Halted)) => "the agent stopped without an answer".to_owned(),
@@ -171,6 +175,32 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Where the task asks for evidence: sends a report that fails the check back once, and marks
+    /// what is then still unsupported.
+    async fn substantiate(
+        &mut self,
+        answer: String,
+        deadline: Instant,
+        noted: &mut Instant,
+    ) -> String {
+        let is_report = |answer: &str| context::question_in(answer).is_none();
+        if !evidence::is_required(self.round.task.terms()) || !is_report(&answer) {
+            return answer;
+        }
+        let (checker, question) = (Checker::new(&self.job.config.digest), self.job.brief.clone());
+        let review = checker.review(&answer, &question).await;
+        let Some(objections) = review.objections() else { return review.marked() };
+        self.log("its report goes back for want of evidence");
+        self.job.brief += &format!("\n\nYour report was:\n\n{answer}\n\n{objections}");
+        self.job.session = None;
+        match self.run_until(deadline, noted).await {
+            Some(Ok(Outcome::Answer(again))) if is_report(&again) => {
+                checker.review(&again, &question).await.marked()
+            }
+            _ => review.marked(),
+        }
+    }
+
     /// A note that cannot be queued is no reason to lose the run.
     fn note(&self, text: String) {
         let number = self.beat.load(Ordering::Relaxed).saturating_add(1);
@@ -204,6 +234,8 @@ impl<'a> Run<'a> {
             return self.round.fail(&cause, self.watch.tokens());
         }
         self.round.mailbox.pause_for(cause)?;
+        let key = format!("paused {} {cause}", self.round.mailbox.clock().local().date_naive());
+        self.round.mailbox.alert(&key, &format!("runs are paused, since {cause}"))?;
         let text = format!("{PAUSED}{cause}");
         let latest = self.round.task.notes().next_back().and_then(|note| note.file.message());
         if latest.is_none_or(|note| note.body != text) {

@@ -9,8 +9,10 @@ mod by_hand;
 mod channel;
 mod conformance;
 mod context;
+mod digest;
 mod docs;
 mod emulator;
+mod evidence;
 mod handoff;
 mod ima_commands;
 mod ima_day;
@@ -31,6 +33,7 @@ mod runners;
 mod samples;
 #[cfg(target_os = "linux")]
 mod sandbox;
+mod schedules;
 mod seeded;
 mod selector;
 #[cfg(unix)]

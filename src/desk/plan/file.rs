@@ -118,6 +118,7 @@ impl Source<'_> {
             limit
         });
         let task = SendTask {
+            evidence: false,
             words: Words::new(entry.text.value, None, attach),
             id: None,
             after: after.filter(|name| !name.is_empty()).map(str::to_owned).collect(),

@@ -2,6 +2,7 @@
 
 mod archiving;
 mod context;
+mod digest;
 mod model;
 mod notice;
 mod policy;
@@ -9,6 +10,7 @@ mod revocation;
 mod role;
 mod runner;
 mod sandbox;
+mod schedule;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -18,6 +20,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use context::{ContextConfig, Selector};
+pub use digest::{
+    DigestConfig, Grade, SectionConfig, Selectors, Source, SourceKind, WriterChoice, web_address,
+};
 pub use model::ModelConfig;
 pub use notice::{EventKind, HookConfig, NoticeConfig, Secret, Service};
 pub use policy::{Access, PolicyConfig, Rule, plain_words};
@@ -25,6 +30,7 @@ pub use revocation::{Pin, Revocation};
 pub use role::{Role, Tier, Tool};
 pub use runner::{RunnerConfig, RunnerKind};
 pub use sandbox::{FullPath, SandboxConfig, expand_tilde};
+pub use schedule::{DIGEST, ScheduleConfig, Times, Zone};
 
 use self::role::RoleConfig;
 use crate::protocol::{AgentName, Fallback, Label, PublicKey, Terms};
@@ -69,6 +75,10 @@ pub struct Config {
     pub hooks: Vec<HookConfig>,
     #[serde(default)]
     pub notices: Vec<NoticeConfig>,
+    #[serde(default)]
+    pub digest: DigestConfig,
+    #[serde(default, deserialize_with = "schedule::distinct")]
+    pub schedules: Vec<ScheduleConfig>,
 }
 
 impl Config {

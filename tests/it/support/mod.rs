@@ -6,6 +6,7 @@ pub mod ima;
 pub mod listener;
 mod machine;
 pub mod model;
+pub mod site;
 mod step;
 mod talking;
 mod world;
