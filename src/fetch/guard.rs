@@ -48,9 +48,8 @@ impl Guard {
         let is_safe = match url.host().filter(|_| matches!(url.scheme(), "http" | "https")) {
             None => false,
             Some(_) if self.allows(url) => true,
-            Some(Host::Ipv4(address)) => is_public(address.into()),
-            Some(Host::Ipv6(address)) => is_public(address.into()),
-            Some(Host::Domain(name)) if is_local_name(name) => false,
+            Some(_) if looks_private(url) => false,
+            Some(Host::Ipv4(_) | Host::Ipv6(_)) => true,
             Some(Host::Domain(name)) if self.vetted.lock().contains_key(name) => true,
             Some(Host::Domain(name)) => {
                 let found = self.resolver.addresses(name).await.unwrap_or_default();
@@ -84,10 +83,20 @@ impl Resolve for Guard {
     }
 }
 
+/// By its spelling alone.
+pub fn looks_private(url: &Url) -> bool {
+    url.host().is_none_or(|host| match host {
+        Host::Ipv4(address) => !is_public(address.into()),
+        Host::Ipv6(address) => !is_public(address.into()),
+        Host::Domain(name) => is_local_name(name),
+    })
+}
+
 /// A proxy might look these up differently than this machine does.
 fn is_local_name(name: &str) -> bool {
     name.trim_end_matches('.').rsplit_once('.').is_none_or(|(_, last)| {
-        ["localhost", "local", "internal", "lan", "home", "localdomain", "arpa"].contains(&last)
+        ["localhost", "local", "internal", "intranet", "lan", "home", "localdomain", "arpa"]
+            .contains(&last)
     })
 }
 

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use url::Url;
 
-pub use guard::{Resolver, SystemResolver};
+pub use guard::{Resolver, SystemResolver, looks_private};
 pub use html::text_of;
 
 use self::guard::Guard;
@@ -36,6 +36,8 @@ pub enum Error {
     Refused,
     #[error("redirects without end")]
     Loop,
+    #[error("redirects to another site")]
+    Elsewhere,
     #[error("answers HTTP {0}")]
     Status(StatusCode),
     #[error("is larger than 8 MiB")]
@@ -98,6 +100,7 @@ pub struct Fetcher {
     proxied: OnceLock<reqwest::Client>,
     hosts: Mutex<HashMap<String, Arc<Semaphore>>>,
     slots: Semaphore,
+    stays_on_site: bool,
 }
 
 impl Fetcher {
@@ -110,7 +113,13 @@ impl Fetcher {
             proxied: OnceLock::new(),
             hosts: Mutex::default(),
             slots: Semaphore::new(AT_ONCE),
+            stays_on_site: false,
         }
+    }
+
+    /// For a caller that has leave to visit one host, and no other.
+    pub fn within_one_site(self) -> Self {
+        Self { stays_on_site: true, ..self }
     }
 
     pub async fn get(&self, url: &Url, headers: &HeaderMap, want: Want) -> Visit {
@@ -120,6 +129,9 @@ impl Fetcher {
             let _turn = (host.acquire().await, self.slots.acquire().await);
             let step = tokio::time::timeout(self.timeout, self.step(&url, headers, want)).await;
             match step.unwrap_or(Err(Error::Slow(self.timeout))) {
+                Ok(Step::Moved(next)) if self.stays_on_site && !is_same_site(&url, &next) => {
+                    return Visit { url: next, outcome: Err(Error::Elsewhere) };
+                }
                 Ok(Step::Moved(next)) => url = next,
                 Ok(Step::Arrived(page)) => return Visit { url, outcome: Ok(page) },
                 Err(error) => return Visit { url, outcome: Err(error) },
@@ -173,6 +185,12 @@ impl Fetcher {
         let client = builder.build()?;
         Ok(slot.get_or_init(|| client))
     }
+}
+
+/// A move to HTTPS on the usual port stays on the site.
+fn is_same_site(from: &Url, to: &Url) -> bool {
+    from.origin() == to.origin()
+        || from.host() == to.host() && to.scheme() == "https" && from.port().or(to.port()).is_none()
 }
 
 enum Step {
