@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use url::{Host, Url};
 
 /// A client for `url` and addresses like it. Build it on first use, since loading certificates
@@ -30,6 +31,21 @@ pub fn is_loopback(url: &Url) -> bool {
         Some(Host::Ipv6(address)) => address.is_loopback(),
         host => host == Some(Host::Domain("localhost")),
     }
+}
+
+/// The key in this variable, which is to be sent to `url`.
+pub fn key_for(url: &Url, variable: &str) -> Result<String> {
+    let key = std::env::var(variable).unwrap_or_default().trim().to_owned();
+    ensure!(
+        key.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{variable} does not hold a key; set it again"
+    );
+    ensure!(
+        key.is_empty() || is_confidential(url),
+        "the key in {variable} would cross the network unencrypted; give an https:// address, or \
+         key_env = \"\" if that server needs no key"
+    );
+    Ok(key)
 }
 
 /// Whether a secret sent there stays out of the network's sight.

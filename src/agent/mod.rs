@@ -2,6 +2,7 @@
 
 mod acp;
 mod action;
+mod builtin;
 mod call;
 mod command;
 mod crew;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use action::{Action, Effect};
+pub use builtin::{Extension, extensions};
 pub use command::CommandRunner;
 pub use crew::Crew;
 pub use edge::{Edge, children, folder_in, resolve};
@@ -39,6 +41,7 @@ pub use sandbox::{AgentFiles, Network, Sandbox};
 pub use workspace::{ATTACHMENTS, Workspace};
 
 use crate::home::{Config, Home, Role};
+use crate::protocol::Grant;
 
 /// Names the folder whose files go back with the report.
 pub const OUT_VARIABLE: &str = "KBMAIL_OUT";
@@ -65,6 +68,17 @@ pub struct Session {
     pub id: String,
     /// What has been said since, which is all that the agent has to be told.
     pub news: String,
+    pub occasion: Occasion,
+}
+
+/// Why a session goes on, for a runner that can take up a halted call itself.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    Mail,
+    /// A person has answered the request on which it halted.
+    Ruling(Grant),
+    /// It was stopped for a reason of the worker's or the model's, and nothing has been said since.
+    Interruption,
 }
 
 /// The worker, as a run sees it.

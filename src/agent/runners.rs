@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::acp::AcpRunner;
+use super::builtin::Builtin;
 use super::hermes::HermesRunner;
 use super::launch::{Habits, Launcher};
 use super::stream::{Claude, CodeBuddy, Codex, StreamRunner};
@@ -12,16 +13,17 @@ use super::{CommandRunner, Runner, hermes, stream};
 use crate::home::{RunnerConfig, RunnerKind};
 
 pub fn runner(config: &RunnerConfig) -> Result<Arc<dyn Runner>> {
-    let launcher = Launcher::new(config)?;
+    let launcher = || Launcher::new(config);
     Ok(match config.kind {
-        RunnerKind::Command => Arc::new(CommandRunner(launcher)),
-        RunnerKind::Acp => Arc::new(AcpRunner(launcher)),
-        RunnerKind::Hermes => Arc::new(HermesRunner(launcher)),
+        RunnerKind::Builtin => Arc::new(Builtin::new(config)?),
+        RunnerKind::Command => Arc::new(CommandRunner(launcher()?)),
+        RunnerKind::Acp => Arc::new(AcpRunner(launcher()?)),
+        RunnerKind::Hermes => Arc::new(HermesRunner(launcher()?)),
         RunnerKind::Codebuddy | RunnerKind::Workbuddy => {
-            Arc::new(StreamRunner(launcher, CodeBuddy))
+            Arc::new(StreamRunner(launcher()?, CodeBuddy))
         }
-        RunnerKind::Claude => Arc::new(StreamRunner(launcher, Claude)),
-        RunnerKind::Codex => Arc::new(StreamRunner(launcher, Codex)),
+        RunnerKind::Claude => Arc::new(StreamRunner(launcher()?, Claude)),
+        RunnerKind::Codex => Arc::new(StreamRunner(launcher()?, Codex)),
     })
 }
 

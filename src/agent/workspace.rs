@@ -35,6 +35,11 @@ impl Workspace {
         self.project.as_ref().unwrap_or(&self.own)
     }
 
+    /// The task's own folder.
+    pub fn own(&self) -> &Path {
+        &self.own
+    }
+
     /// The folders that count as inside.
     pub fn roots(&self) -> impl Iterator<Item = &Path> {
         [&self.own].into_iter().chain(&self.project).map(PathBuf::as_path)

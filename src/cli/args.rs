@@ -40,6 +40,10 @@ pub enum Command {
     /// Back this agent's key up, or bring it to a new machine
     #[command(subcommand)]
     Key(super::keys::Key),
+    /// Have the built-in agent do something here and now
+    Ask(super::ask::Ask),
+    /// List the built-in agent's plugins and MCP servers, or approve one
+    Plugins(super::plugins::Plugins),
     /// Hand an agent a task
     Send(Send),
     /// Post a graph of tasks from a YAML file, or from stdin with -: all of them, or none
@@ -130,6 +134,7 @@ impl Command {
             Self::Send(_)
                 | Self::Plan { .. }
                 | Self::Digest(_)
+                | Self::Ask(_)
                 | Self::Reply(_)
                 | Self::Approve { .. }
                 | Self::Deny { .. }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::screen::{Screen, busy};
 use super::{Reported, open_mailbox};
 use crate::home::Home;
-use crate::setup::{Agent, Plan, Trial, try_prompt};
+use crate::setup::{Agent, BUILTIN, Plan, Trial, try_prompt};
 
 #[derive(Args)]
 pub struct Setup {
@@ -36,6 +36,8 @@ enum Choice {
     Claude(Installed),
     /// Codex
     Codex(Installed),
+    /// kbmail's own agent, which needs only a model
+    Builtin(Endpoint),
 }
 
 #[derive(Args)]
@@ -45,34 +47,58 @@ struct Installed {
     command: Option<String>,
 }
 
+#[derive(Args)]
+struct Endpoint {
+    /// An OpenAI-compatible address, such as https://api.deepseek.com/v1
+    #[arg(long, value_name = "URL", required_unless_present = "undo")]
+    base_url: Option<String>,
+    /// The model's name there
+    #[arg(long, value_name = "NAME", required_unless_present = "undo")]
+    model: Option<String>,
+    /// The variable that holds the key [default: OPENAI_API_KEY]
+    #[arg(long, value_name = "VAR")]
+    key_env: Option<String>,
+}
+
 pub async fn setup(home: &Home, args: Setup, screen: Screen) -> Result<()> {
-    let (agent, Installed { command }) = match args.agent {
-        Choice::Hermes(installed) => (Agent::Hermes, installed),
-        Choice::Workbuddy(installed) => (Agent::Workbuddy, installed),
-        Choice::Codebuddy(installed) => (Agent::Codebuddy, installed),
-        Choice::Claude(installed) => (Agent::Claude, installed),
-        Choice::Codex(installed) => (Agent::Codex, installed),
+    let connect = |agent, installed: &Installed| {
+        let plan = match args.undo {
+            true => Plan::disconnect(home, agent)?,
+            false => Plan::connect(home, agent, installed.command.clone())?,
+        };
+        anyhow::Ok((Some(agent), plan))
     };
-    let plan = match args.undo {
-        true => Plan::disconnect(home, agent)?,
-        false => Plan::connect(home, agent, command)?,
+    let (agent, plan) = match &args.agent {
+        Choice::Hermes(installed) => connect(Agent::Hermes, installed)?,
+        Choice::Workbuddy(installed) => connect(Agent::Workbuddy, installed)?,
+        Choice::Codebuddy(installed) => connect(Agent::Codebuddy, installed)?,
+        Choice::Claude(installed) => connect(Agent::Claude, installed)?,
+        Choice::Codex(installed) => connect(Agent::Codex, installed)?,
+        Choice::Builtin(Endpoint { base_url: Some(url), model: Some(model), key_env })
+            if !args.undo =>
+        {
+            (None, Plan::use_builtin(home, url, model, key_env.as_deref())?)
+        }
+        Choice::Builtin(_) => (None, Plan::drop_builtin(home)?),
     };
     if !args.dry_run {
         plan.apply()?;
     }
     screen.say(&describe(&plan, args.dry_run, args.undo))?;
 
-    let mut missing = (plan.command.is_none() && !args.undo).then(|| agent.not_found());
+    let (name, lacking) =
+        (agent.map_or(BUILTIN, Agent::name), agent.filter(|_| plan.command.is_none()));
+    let mut missing = lacking.filter(|_| !args.undo).map(Agent::not_found);
     screen.say(&missing.iter().map(|cause| format!("No runner: {cause}.")).collect::<String>())?;
     let mut trial = None;
-    if plan.command.is_some() && !args.dry_run && !args.no_trial {
-        let tried = busy("Trying a prompt", try_prompt(open_mailbox(home)?, agent.name())).await?;
+    if lacking.is_none() && !args.undo && !args.dry_run && !args.no_trial {
+        let tried = busy("Trying a prompt", try_prompt(open_mailbox(home)?, name)).await?;
         screen.say(&verdict(agent, &tried))?;
         missing.clone_from(&tried.trouble);
         trial = Some(tried);
     }
     let result = json!({
-        "agent": agent.name(),
+        "agent": name,
         "command": plan.command,
         "changes": plan.changes,
         "applied": !args.dry_run,
@@ -103,8 +129,9 @@ fn describe(plan: &Plan, dry_run: bool, undo: bool) -> String {
     text
 }
 
-fn verdict(agent: Agent, trial: &Trial) -> String {
-    let name = agent.name();
+/// `None` is the built-in agent.
+fn verdict(agent: Option<Agent>, trial: &Trial) -> String {
+    let name = agent.map_or(BUILTIN, Agent::name);
     let place = if trial.sandbox { "in the sandbox" } else { "without a sandbox" };
     match &trial.trouble {
         None => format!(
@@ -113,7 +140,9 @@ fn verdict(agent: Agent, trial: &Trial) -> String {
         ),
         Some(cause) => format!(
             "{name} did not answer a prompt: {cause}.\n{}\nIts own words are in {}.",
-            agent.login_advice(),
+            agent.map_or("Check the address, the model's name and the key.".into(), |it| it
+                .login_advice()
+                .to_string()),
             trial.log.display()
         ),
     }

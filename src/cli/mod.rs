@@ -1,6 +1,7 @@
 //! The command line: parse, call, print.
 
 mod args;
+mod ask;
 mod check;
 mod connecting;
 mod deciding;
@@ -11,6 +12,7 @@ mod keys;
 mod memory;
 mod notify;
 mod planning;
+mod plugins;
 mod private;
 mod reading;
 mod run;
@@ -27,7 +29,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::prelude::*;
 
 use self::args::{Cli, Command};
 use self::screen::{LogWriter, Screen};
@@ -99,9 +103,14 @@ fn start_log(is_worker: bool) {
     let log = tracing_subscriber::fmt().with_writer(|| LogWriter).with_target(false);
     let local_time: fn(&mut Writer) -> std::fmt::Result =
         |to| write!(to, "{}", chrono::Local::now().format("%F %T"));
+    let levels = Targets::new()
+        .with_default(if is_worker { Level::INFO } else { Level::WARN })
+        // The first would tell of every connection, and the second quote a refused key.
+        .with_target("rmcp", Level::WARN)
+        .with_target("async_openai", LevelFilter::OFF);
     match is_worker {
-        true => log.with_max_level(Level::INFO).with_timer(local_time).init(),
-        false => log.with_max_level(Level::WARN).without_time().init(),
+        true => log.with_timer(local_time).finish().with(levels).init(),
+        false => log.without_time().finish().with(levels).init(),
     }
 }
 
@@ -124,6 +133,8 @@ async fn dispatch(cli: Cli) -> Result<()> {
         Command::Setup(args) => connecting::setup(&home()?, args, screen).await,
         Command::Revoke(args) => keys::revoke(&*open()?, args, screen).await,
         Command::Key(command) => keys::key(&home()?, command, screen).await,
+        Command::Ask(args) => ask::ask(open()?, args, screen).await,
+        Command::Plugins(args) => plugins::plugins(&home()?, args, screen),
         Command::Send(args) => writing::send(&desk()?, args, screen).await,
         Command::Plan { file } => planning::plan(&desk()?, file, screen).await,
         Command::Board(args) => planning::board(&desk()?, args, screen).await,

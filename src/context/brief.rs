@@ -11,7 +11,7 @@ use super::selector;
 use super::thread::{Said, Thread};
 use crate::board::Task;
 use crate::mailbox::Mailbox;
-use crate::protocol::{Grant, Part};
+use crate::protocol::{Grant, Label, Part};
 
 const FRAMING: &str = include_str!("../../templates/brief.md");
 const REPEAT: &str = "This may be a repeat: check what is done already.";
@@ -104,6 +104,21 @@ pub async fn brief(mailbox: &Mailbox, task: &Task, setting: &Setting<'_>) -> Res
     recalled.sort();
     recalled.dedup();
     Ok(Brief { text, news, parts: thread.parts.into_iter().chain(history).collect(), recalled })
+}
+
+/// The brief for a request that the owner has typed, which is no task and has no past.
+pub async fn errand(
+    mailbox: &Mailbox,
+    instructions: &str,
+    request: &str,
+    workspace: Option<&Label>,
+) -> String {
+    let config = &mailbox.view().config;
+    let (mut adviser, room) = (Adviser::new(config.model.as_ref()), Room::new(config.context));
+    let memory =
+        selector::select(mailbox, &[request], workspace, room.left() / 2, &mut adviser).await;
+    let memory = memory.inspect_err(|error| tracing::warn!("going without memory: {error:#}"));
+    format!("{instructions}{}\n\n{request}", selector::told(&memory.unwrap_or_default()))
 }
 
 struct Writer<'a> {

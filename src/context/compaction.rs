@@ -81,6 +81,12 @@ pub async fn recount(
     if count(&whole) <= count(&summary) { (whole, false) } else { (summary, true) }
 }
 
+/// For a model that is to write a summary of at most `room` tokens.
+pub fn summary_instructions(room: usize) -> String {
+    // Models overshoot a length that they are given.
+    INSTRUCTIONS.replace("{tokens}", &(room * 2 / 3).to_string())
+}
+
 async fn by_model(
     goal: &str,
     earlier: &[&Said<'_>],
@@ -93,8 +99,7 @@ async fn by_model(
     let share = room.config.budget as usize * READING / earlier.len();
     let rounds = earlier.iter().map(|said| clipped(&said.quoted(), share));
     let input = goal.to_owned() + &rounds.collect::<String>();
-    // Models overshoot a length that they are given.
-    let instructions = INSTRUCTIONS.replace("{tokens}", &(room.left() * 2 / 3).to_string());
+    let instructions = summary_instructions(room.left());
     let summary = adviser.ask(Tier::Default, &instructions, input.trim_start()).await?;
     let fits = count(&quoted(HEADING, &summary)) <= room.left();
     if !fits {

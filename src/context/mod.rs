@@ -11,5 +11,7 @@ mod selector;
 mod thread;
 
 pub use advice::advice;
-pub use brief::{Brief, Session, Setting, brief, mark_as_repeat, question_in};
+pub use brief::{Brief, Session, Setting, brief, errand, mark_as_repeat, question_in};
+pub use compaction::summary_instructions;
+pub use prose::{clipped, quoted};
 pub use resume::{Resumption, resume};

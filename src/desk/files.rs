@@ -61,6 +61,10 @@ impl Words {
         Ok(())
     }
 
+    pub fn into_text(mut self) -> Result<String> {
+        self.load().map(|()| self.text)
+    }
+
     /// The files that were read.
     pub(super) fn sources(&self) -> Vec<PathBuf> {
         on_disk(self.file.iter().chain(&self.attach))

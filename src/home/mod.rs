@@ -119,6 +119,20 @@ impl Home {
         self.0.join("work")
     }
 
+    /// The built-in agent's conversations.
+    pub fn sessions_dir(&self) -> PathBuf {
+        self.0.join("sessions")
+    }
+
+    pub fn plugins_dir(&self) -> PathBuf {
+        self.0.join("plugins")
+    }
+
+    /// The plugins and MCP servers that the owner has approved, by hash.
+    pub fn approved_dir(&self) -> PathBuf {
+        self.0.join("approved")
+    }
+
     /// Tells the worker that a command has changed something.
     pub fn worker_bell(&self) -> Bell {
         Bell(self.0.join("bells").join("worker"))
@@ -144,7 +158,7 @@ impl Home {
             );
         };
         // The parser's own report would quote the line, which may hold a webhook's key.
-        let config: Config = toml::from_str(&text).map_err(|error| {
+        let mut config: Config = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.split('\n').count();
             anyhow::anyhow!(
@@ -158,7 +172,10 @@ impl Home {
             "{} needs correcting: [mailbox] takes one of `dir` and `ima`",
             path.display()
         );
-        config.check_policy().with_context(|| format!("{} needs correcting", path.display()))?;
+        config.load_roles(&self.0.join("roles"))?;
+        let checked =
+            config.hooks.iter().try_for_each(HookConfig::check).and(config.check_policy());
+        checked.with_context(|| format!("{} needs correcting", path.display()))?;
         Ok(config)
     }
 

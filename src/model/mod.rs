@@ -70,20 +70,9 @@ impl Error {
 impl Model {
     /// Loads certificates, so make one only when there is something to ask.
     pub fn new(config: &ModelConfig) -> Result<Self> {
-        let key = std::env::var(&config.key_env).unwrap_or_default().trim().to_owned();
         let url = Url::parse(&config.base_url).ok().filter(|url| url.scheme().starts_with("http"));
         let url = url.context("[model] base_url must be like https://api.example.com/v1")?;
-        ensure!(
-            key.bytes().all(|byte| byte.is_ascii_graphic()),
-            "{} does not hold a key; set it again",
-            config.key_env
-        );
-        ensure!(
-            key.is_empty() || network::is_confidential(&url),
-            "the key in {} would cross the network unencrypted; give [model] an https:// \
-             base_url, or key_env = \"\" if that server needs no key",
-            config.key_env
-        );
+        let key = network::key_for(&url, &config.key_env)?;
         // People often paste the whole address.
         let base = config.base_url.trim_end_matches('/').trim_end_matches("/chat/completions");
         let endpoint = OpenAIConfig::new()

@@ -13,7 +13,7 @@ pub fn describe(event: &Event, language: Language) -> String {
     use EventKind::*;
     let (english, chinese) = match event.event {
         Digest => return inert(event.text.trim()),
-        PreRun | Started => ("Started", "已开始"),
+        PreRun | PreTool | Started => ("Started", "已开始"),
         Done => ("Done", "已完成"),
         Failed => ("Failed", "失败"),
         Rejected => ("Rejected", "已拒绝"),

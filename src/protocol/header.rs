@@ -28,6 +28,8 @@ struct Field {
     value: String,
     /// The `- item` lines below the key.
     items: Vec<String>,
+    /// The other indented lines below it.
+    continued: Vec<String>,
 }
 
 impl Field {
@@ -39,8 +41,9 @@ impl Field {
                 key,
                 value: String::new(),
                 items: items.split([',', '，']).map(scalar).collect(),
+                continued: Vec::new(),
             },
-            _ => Self { key, value, items: Vec::new() },
+            _ => Self { key, value, items: Vec::new(), continued: Vec::new() },
         }
     }
 }
@@ -79,6 +82,8 @@ impl Header {
             } else if let Some((key, value)) = content.split_once([':', '：']).filter(|_| !nested)
             {
                 header.fields.push(Field::new(key, scalar(value)));
+            } else if let Some(field) = header.fields.last_mut().filter(|_| nested) {
+                field.continued.push(content.to_owned());
             }
         }
         Err(invalid!("its header never ends; close it with a `---` line"))
@@ -105,6 +110,16 @@ impl Header {
 
     pub fn required<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T, Invalid> {
         self.optional(key)?.ok_or_else(|| invalid!("the header lacks `{key}`; add it"))
+    }
+
+    /// A value that may run over several lines, as one line.
+    pub fn prose(&self, key: &str) -> Result<Option<String>, Invalid> {
+        Ok(self.field(key)?.map(|field| {
+            let is_block_mark = field.value.chars().all(|c| ">|+-".contains(c));
+            let first = Some(&field.value).filter(|_| !is_block_mark);
+            let lines = first.into_iter().chain(&field.continued).chain(&field.items);
+            lines.map(String::as_str).collect::<Vec<_>>().join(" ")
+        }))
     }
 
     pub fn list<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Vec<T>, Invalid> {

@@ -2,6 +2,7 @@
 //! its chats. Every change is worked out before the first is made.
 
 mod agents;
+mod builtin;
 mod document;
 mod file;
 mod program;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 pub use agents::Agent;
+pub use builtin::BUILTIN;
 pub use file::Change;
 pub use trial::{Trial, try_prompt};
 
@@ -55,10 +57,7 @@ impl Plan {
                     document.set(&["runners", name, "env", variable], json!(text(&places.dir)?))
                 })
             })?)?;
-            let former = config.worker.runner.as_ref().filter(|former| *former != name);
-            plan.advice.extend(former.map(|former| {
-                format!("Tasks go to {name} instead of {former}; `runner` under [worker] chooses.")
-            }));
+            plan.advice.extend(takes_over(&config, name));
         }
 
         let server = agent.server(&own_program()?, &text(home.dir())?);
@@ -94,9 +93,14 @@ impl Plan {
         }
 
         // Last, since it may be all that says where the agent's folder is.
+        plan.remove_runner(home, &config, name)?;
+        Ok(plan)
+    }
+
+    fn remove_runner(&mut self, home: &Home, config: &Config, name: &str) -> Result<()> {
         let mut others = config.runners.keys().filter(|other| *other != name);
         let successor = others.next().filter(|_| others.next().is_none());
-        plan.add(own_config(home, format!("the runner `{name}`"), |document| {
+        self.add(own_config(home, format!("the runner `{name}`"), |document| {
             match (config.worker.runner.as_deref() == Some(name), successor) {
                 (true, Some(other)) => document.set(&["worker", "runner"], json!(other))?,
                 (true, None) => document.remove(&["worker", "runner"])?,
@@ -105,10 +109,10 @@ impl Plan {
             document.remove(&["runners", name])
         })?)?;
         let roles = config.roles().into_values().filter(|it| it.runner.as_deref() == Some(name));
-        plan.advice.extend(roles.map(|role| {
+        self.advice.extend(roles.map(|role| {
             format!("[roles.{}] still names {name}; give it another runner.", role.name)
         }));
-        Ok(plan)
+        Ok(())
     }
 
     pub fn apply(&self) -> Result<()> {
@@ -122,6 +126,11 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+fn takes_over(config: &Config, name: &str) -> Option<String> {
+    let former = config.worker.runner.as_ref().filter(|former| *former != name)?;
+    Some(format!("Tasks go to {name} instead of {former}; `runner` under [worker] chooses."))
 }
 
 /// A command that the config has already is kept for as long as its program is there.

@@ -17,6 +17,8 @@ use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
+pub use request::describe as describe_request;
+
 use self::round::End;
 use crate::agent::{Crew, Runner};
 use crate::board::Task;

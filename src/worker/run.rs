@@ -13,7 +13,7 @@ use super::assignment::Assignment;
 use super::request;
 use super::round::{End, Round};
 use super::supervisor::{Halt, Watch};
-use crate::agent::{Guard, Job, Leeway, OUT_VARIABLE, Outcome, Policy, Runner, Session};
+use crate::agent::{Guard, Job, Leeway, OUT_VARIABLE, Occasion, Outcome, Policy, Runner, Session};
 use crate::board::Task;
 use crate::context::{self, Brief};
 use crate::database::is_full;
@@ -60,13 +60,13 @@ impl<'a> Run<'a> {
             (guard != Guard::None).then(|| Policy::new(&config, &home, &role, &workspace, leeway));
         // After the policy is made, which would otherwise take these for allowed.
         dossier.openings().for_each(|openings| config.sandbox.widen(openings.clone()));
-        let session = dossier.session.as_ref().zip(brief.news).map(|(kept, news)| Session {
-            id: kept.id.clone(),
-            news: if kept.round == task.decided_round().number() {
-                INTERRUPTED.into()
-            } else {
-                news
-            },
+        let session = dossier.session.as_ref().zip(brief.news).map(|(kept, news)| {
+            let id = kept.id.clone();
+            if kept.round == task.decided_round().number() {
+                return Session { id, news: INTERRUPTED.into(), occasion: Occasion::Interruption };
+            }
+            let grant = task.answered_request().and_then(|(answer, _)| answer.grant());
+            Session { id, news, occasion: grant.map_or(Occasion::Mail, Occasion::Ruling) }
         });
         let watch = Watch::new(mailbox.clone(), task.clone(), policy.transpose()?, guard, dossier);
         let watch = Arc::new(watch);

@@ -7,6 +7,7 @@ through scripts/interop.
 import json
 from functools import partial
 
+from costs import one_file
 from harness import emulator, run_cases
 from machines import CodeBuddy, Hermes, WorkBuddy, mail, world
 from scripted_model import Call, Status
@@ -323,6 +324,7 @@ CASES = {
     "CodeBuddy and Hermes send each other a task from a chat, and a later chat gets the report "
     "once": chats_hand_each_other_work,
     "hermes runs 40 commands over IMA on one approval, in the sandbox": forty_commands_over_ima,
+    "the built-in agent summarises a file in 1,500 tokens": one_file,
     "a ring of three agents stops at the hop limit": ring,
     "hermes has no way round the gate in code or in a child": hermes_has_no_side_door,
     "hermes takes the turns that its role allows": hermes_outlasts_its_own_limit,

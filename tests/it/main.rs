@@ -5,6 +5,7 @@ mod approvals;
 mod archiving;
 mod bad_files;
 mod board;
+mod builtin;
 mod by_hand;
 mod channel;
 mod conformance;

@@ -79,7 +79,11 @@ impl Bench {
         let job = Job {
             task: "T1".into(),
             brief: self.brief.into(),
-            session: self.session.take().map(|id| Session { id, news: "the news".into() }),
+            session: self.session.take().map(|id| Session {
+                id,
+                news: "the news".into(),
+                occasion: kbmail::agent::Occasion::Mail,
+            }),
             role: config.role(None).unwrap(),
             workspace: Workspace::new(self.world.path("work"), self.project.clone()),
             variables: Vec::new(),

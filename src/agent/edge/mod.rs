@@ -1,6 +1,7 @@
 //! The edge of a run: which files are inside, and which it may never see. The sandbox enforces it,
 //! and the policy judges by it.
 
+mod exact;
 mod path;
 mod secrets;
 mod software;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+pub use exact::{is_file_exactly, read_exactly, write_exactly};
 pub use path::{children, is_within, resolve};
 pub use secrets::folder_in;
 pub use software::installation;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use tokio::process::Command;
 
 pub use lodging::{Habits, Lodging, read_json};
-pub use process::{GRACE, Process};
+pub use process::{GRACE, Log, Process};
 pub use program::{Program, quote};
 
 use super::{AgentFiles, Guard, Job, Outcome, Sandbox};
@@ -73,11 +73,17 @@ impl Launcher {
         self.program.command(job)
     }
 
-    pub fn start(&self, command: Command, job: &Job, mut files: AgentFiles) -> Result<Process> {
+    /// Adds what the program and its table need.
+    pub fn with_own(&self, mut files: AgentFiles) -> AgentFiles {
         files.readable.extend(self.program.files());
         files.readable.extend(self.config.reads.iter().map(|path| path.0.clone()));
         files.writable.extend(self.config.writes.iter().map(|path| path.0.clone()));
-        let sandbox = self.confines().then(|| Sandbox::new(job, files)).transpose()?;
+        files
+    }
+
+    pub fn start(&self, command: Command, job: &Job, files: AgentFiles) -> Result<Process> {
+        let sandbox =
+            self.confines().then(|| Sandbox::new(job, self.with_own(files))).transpose()?;
         Process::start(command, &job.log, sandbox)
     }
 }

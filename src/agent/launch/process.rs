@@ -186,17 +186,17 @@ async fn chunk(pipe: &mut (impl AsyncRead + Unpin)) -> Option<Vec<u8>> {
 }
 
 /// One writer's share of the run's log.
-struct Log {
+pub struct Log {
     file: fs_err::File,
     room: usize,
 }
 
 impl Log {
-    fn open(path: &Path, room: usize) -> Result<Self> {
+    pub fn open(path: &Path, room: usize) -> Result<Self> {
         Ok(Self { file: fs_err::OpenOptions::new().create(true).append(true).open(path)?, room })
     }
 
-    fn add(&mut self, bytes: &[u8]) {
+    pub fn add(&mut self, bytes: &[u8]) {
         let fitting = bytes.len().min(self.room);
         _ = self.file.write_all(&bytes[..fitting]);
         self.room -= fitting;

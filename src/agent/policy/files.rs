@@ -12,7 +12,7 @@ use crate::home::{Access, Rule, SandboxConfig};
 const SETTINGS: &[&str] = &[
     ".git", ".githooks", ".husky", ".pre-commit-config.yaml", ".envrc", ".cargo", ".vscode",
     ".idea", ".mcp.json", ".agents", ".claude", ".codebuddy", ".codex", ".cursor", ".gemini",
-    ".hermes", ".workbuddy",
+    ".hermes", ".kbmail", ".workbuddy",
 ];
 
 impl Policy {

@@ -15,7 +15,7 @@ const QUOTES: [char; 2] = ['"', '\''];
 const FOLDER_ARGUMENTS: [&str; 2] = ["cwd", "workdir"];
 
 /// The commands that only a person may give.
-const DECISIONS: [&str; 3] = ["approve", "deny", "trust"];
+const DECISIONS: [&str; 4] = ["approve", "deny", "trust", "plugins"];
 
 /// How sh, PowerShell and cmd spell the user's own folder.
 const USER_FOLDER: [&str; 5] =

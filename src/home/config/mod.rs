@@ -1,6 +1,7 @@
 //! `config.toml`: who this agent is, where its mailbox is, and whom it trusts.
 
 mod archiving;
+mod builtin;
 mod context;
 mod digest;
 mod model;
@@ -8,6 +9,7 @@ mod notice;
 mod policy;
 mod revocation;
 mod role;
+mod role_file;
 mod runner;
 mod sandbox;
 mod schedule;
@@ -19,6 +21,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use builtin::{BuiltinConfig, ServerConfig};
 pub use context::{ContextConfig, Selector};
 pub use digest::{
     DigestConfig, Grade, SectionConfig, Selectors, Source, SourceKind, WriterChoice, web_address,
@@ -60,6 +63,8 @@ pub struct Config {
     pub runners: BTreeMap<String, RunnerConfig>,
     #[serde(default)]
     roles: BTreeMap<Label, RoleConfig>,
+    #[serde(skip)]
+    role_files: BTreeMap<Label, RoleConfig>,
     #[serde(default)]
     pub workspaces: BTreeMap<Label, PathBuf>,
     #[serde(default)]
@@ -71,6 +76,8 @@ pub struct Config {
     #[serde(default)]
     pub context: ContextConfig,
     pub model: Option<ModelConfig>,
+    #[serde(default)]
+    pub builtin: BuiltinConfig,
     #[serde(default)]
     pub hooks: Vec<HookConfig>,
     #[serde(default)]

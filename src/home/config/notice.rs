@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Config;
@@ -14,6 +15,9 @@ pub enum EventKind {
     /// A run is about to start. Only a hook hears of it, and may refuse it.
     #[serde(alias = "pre_run")]
     PreRun,
+    /// The built-in agent is about to call a tool. Likewise.
+    #[serde(alias = "pre_tool")]
+    PreTool,
     Started,
     Done,
     Failed,
@@ -33,9 +37,29 @@ pub enum EventKind {
 #[serde(deny_unknown_fields)]
 pub struct HookConfig {
     pub on: Vec<EventKind>,
+    #[serde(default)]
     pub command: String,
+    /// In a command's place: a rule in plain words, by which a model judges each call.
+    pub prompt: Option<String>,
+    /// The tools whose calls it judges. Empty is all.
+    #[serde(default)]
+    pub tools: Vec<String>,
     #[serde(default = "hook_time_limit", with = "humantime_serde")]
     pub time_limit: Duration,
+}
+
+impl HookConfig {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.command.is_empty() == self.prompt.is_some(),
+            "a hook takes one of `command` and `prompt`"
+        );
+        ensure!(
+            self.on == [EventKind::PreTool] || self.prompt.is_none() && self.tools.is_empty(),
+            "a hook with `prompt` or `tools` takes `on = [\"pre-tool\"]`"
+        );
+        Ok(())
+    }
 }
 
 fn hook_time_limit() -> Duration {

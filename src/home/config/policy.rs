@@ -141,14 +141,16 @@ pub fn plain_words(command: &str) -> Option<Vec<String>> {
 }
 
 impl Config {
+    /// Whether the workspace of that name is this folder, however each is spelt.
+    pub fn is_workspace(&self, name: &Label, dir: &Path) -> bool {
+        let real = |path: &Path| expand_tilde(path).canonicalize().ok();
+        let path = self.workspaces.get(name).and_then(|path| real(path));
+        path.is_some() && path == real(dir)
+    }
+
     /// The rules for a run in this role that starts in this folder.
     pub fn rules(&self, role: &Label, dir: &Path) -> Vec<Rule> {
-        let real = |path: &Path| expand_tilde(path).canonicalize().ok();
-        let is_here = |name: &Label| {
-            let path = self.workspaces.get(name).and_then(|path| real(path));
-            path.is_some() && path == real(dir)
-        };
-        let here = self.policy.workspaces.iter().filter(|(name, _)| is_here(name));
+        let here = self.policy.workspaces.iter().filter(|(name, _)| self.is_workspace(name, dir));
         let scoped = here.map(|(_, rules)| rules).chain(self.policy.roles.get(role));
         self.policy.allow.iter().chain(scoped.flat_map(|rules| &rules.allow)).cloned().collect()
     }

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use super::Config;
 use crate::protocol::{DEFAULT_ROLE, Label};
 
-/// A role as the owner writes it. What is left out comes from the shipped role of that name.
+/// A role as the owner writes it. What is left out comes from its file, or else from the
+/// shipped role of that name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RoleConfig {
@@ -19,9 +20,11 @@ pub struct RoleConfig {
     tools: Option<Vec<Tool>>,
     tier: Option<Tier>,
     free: Option<bool>,
+    network: Option<bool>,
     #[serde(with = "humantime_serde")]
     time_limit: Option<Duration>,
     max_turns: Option<NonZeroU32>,
+    description: Option<String>,
     instructions: Option<String>,
 }
 
@@ -34,8 +37,12 @@ pub struct Role {
     pub tier: Tier,
     /// Whether it works inside a sandbox without asking.
     pub free: bool,
+    /// Whether the built-in agent's shell has the network.
+    pub network: bool,
     pub time_limit: Duration,
     pub max_turns: NonZeroU32,
+    /// What it is for, to an agent that looks for a role to delegate to.
+    pub description: String,
     pub instructions: String,
 }
 
@@ -66,10 +73,11 @@ pub enum Tier {
 impl Config {
     /// The roles on offer: the shipped ones and the owner's.
     pub fn roles(&self) -> BTreeMap<Label, Role> {
-        let shipped = shipped();
+        let mut bases = shipped();
+        bases.extend(self.role_files.clone());
         let role = |name: &Label| {
             let [own, base] =
-                [&self.roles, &shipped].map(|roles| roles.get(name).cloned().unwrap_or_default());
+                [&self.roles, &bases].map(|roles| roles.get(name).cloned().unwrap_or_default());
             let ceiling = self.worker.time_limit;
             own.offered.unwrap_or(true).then(|| Role {
                 name: name.clone(),
@@ -77,12 +85,14 @@ impl Config {
                 tools: own.tools.or(base.tools).unwrap_or_else(|| vec![Tool::Read]),
                 tier: own.tier.or(base.tier).unwrap_or_default(),
                 free: own.free.unwrap_or(false),
+                network: own.network.or(base.network).unwrap_or(false),
                 time_limit: own.time_limit.or(base.time_limit).unwrap_or(ceiling).min(ceiling),
                 max_turns: own.max_turns.or(base.max_turns).unwrap_or(MAX_TURNS),
+                description: own.description.or(base.description).unwrap_or_default(),
                 instructions: own.instructions.or(base.instructions).unwrap_or_default(),
             })
         };
-        let names = shipped.keys().chain(self.roles.keys());
+        let names = bases.keys().chain(self.roles.keys());
         names.filter_map(|name| Some((name.clone(), role(name)?))).collect()
     }
 

@@ -40,12 +40,14 @@ pub enum RunnerKind {
     Workbuddy,
     Claude,
     Codex,
+    /// kbmail's own. Its `command` is its shell.
+    Builtin,
 }
 
 impl RunnerKind {
     pub fn usual_program(self) -> Option<&'static str> {
         match self {
-            Self::Command | Self::Acp => None,
+            Self::Command | Self::Acp | Self::Builtin => None,
             Self::Hermes => Some("hermes"),
             Self::Codebuddy | Self::Workbuddy => Some("codebuddy"),
             Self::Claude => Some("claude"),

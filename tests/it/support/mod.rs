@@ -5,6 +5,7 @@ mod chat;
 pub mod ima;
 pub mod listener;
 mod machine;
+pub mod mcp_server;
 pub mod model;
 pub mod site;
 mod step;

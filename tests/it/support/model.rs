@@ -50,11 +50,15 @@ impl ScriptedModel {
 
     /// Makes this the machine's `[model]`. Each tier's model is named after the tier.
     pub fn serve(&self, machine: &mut Machine) {
-        machine.configure("model.base_url", &format!("'{}/v1'", self.listener.url));
+        machine.configure("model.base_url", &format!("'{}'", self.url()));
         for tier in ["lite", "default", "craft"] {
             machine.configure(&format!("model.{tier}"), &format!("'{tier}'"));
         }
         machine.set("OPENAI_API_KEY", Some(KEY));
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}/v1", self.listener.url)
     }
 
     pub fn requests(&self) -> Vec<Value> {

@@ -1,0 +1,122 @@
+//! What a run has besides its own tools: skills, roles, hooks and MCP servers.
+//!
+//! They come from kbmail itself, the home, the home's plugins and the project, and a later one
+//! takes the place of an earlier one with its name.
+
+mod bundle;
+mod extension;
+mod skill;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+pub use extension::{Extension, extensions};
+pub use skill::Skill;
+
+use self::extension::Source;
+use super::mcp::Server;
+use crate::agent::edge::children;
+use crate::agent::{Job, quote};
+use crate::home::{Config, EventKind, HookConfig, ServerConfig};
+use crate::protocol::{Label, decode};
+
+const MANIFEST: &str = "plugin.toml";
+
+pub struct Kit {
+    /// With the plugins' roles and hooks.
+    pub config: Config,
+    pub skills: BTreeMap<String, Skill>,
+    pub servers: BTreeMap<Label, Server>,
+    /// `kbmail mcp`, which reaches the mailbox, the board and memory as it does for any agent.
+    pub mail: Server,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Manifest {
+    hooks: Vec<HookConfig>,
+    mcp: BTreeMap<Label, ServerConfig>,
+}
+
+impl Kit {
+    /// What is unapproved or broken is left out, and the owner is told.
+    pub fn of(job: &Job) -> Self {
+        let program = std::env::current_exe().unwrap_or_else(|_| "kbmail".into());
+        let mail = ServerConfig { command: Some(quote(&program) + " mcp"), ..Default::default() };
+        let mut kit = Self {
+            config: job.config.clone(),
+            skills: Skill::shipped().map(|skill| (skill.name.clone(), skill)).collect(),
+            servers: BTreeMap::new(),
+            mail: Server::new(mail, None),
+        };
+        kit.add_skills(job.home.dir());
+        for extension in extensions(&job.home, &job.config, job.workspace.dir()) {
+            if let Err(error) = extension.and_then(|extension| kit.add(extension)) {
+                tracing::warn!("{error:#}");
+            }
+        }
+        kit
+    }
+
+    fn add(&mut self, extension: Extension) -> Result<()> {
+        ensure!(extension.is_approved(), "{}", extension.advice());
+        match extension.source {
+            Source::Server(name, config) => {
+                _ = self.servers.insert(name, Server::new(config, None))
+            }
+            Source::Plugin(folder, manifest) => self.add_plugin(&folder, &manifest)?,
+            // The copy that was approved, since a run can change the project's own.
+            Source::Project(..) => {
+                let copy = extension.record;
+                for folder in children(&copy.join("plugins")).chain([copy.clone()]) {
+                    self.add_plugin(&folder, &manifest_in(&folder))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_plugin(&mut self, folder: &Path, manifest: &str) -> Result<()> {
+        let Manifest { hooks, mcp, .. } = Manifest::parse(manifest)
+            .with_context(|| format!("{} needs correcting", folder.join(MANIFEST).display()))?;
+        let anchored = |command: &str| command.replace("{plugin}", &quote(folder));
+        for hook in hooks {
+            self.config.hooks.push(HookConfig { command: anchored(&hook.command), ..hook });
+        }
+        for (name, server) in mcp {
+            let server =
+                ServerConfig { command: server.command.as_deref().map(anchored), ..server };
+            self.servers.insert(name, Server::new(server, Some(folder.to_owned())));
+        }
+        self.add_skills(folder);
+        self.config.load_roles(&folder.join("roles"))
+    }
+
+    fn add_skills(&mut self, above: &Path) {
+        for folder in children(&above.join("skills")).filter(|folder| folder.is_dir()) {
+            match Skill::read(&folder) {
+                Ok(skill) => _ = self.skills.insert(skill.name.clone(), skill),
+                Err(error) => tracing::warn!("{} is no skill: {error:#}", folder.display()),
+            }
+        }
+    }
+}
+
+impl Manifest {
+    fn parse(text: &str) -> Result<Self> {
+        let manifest: Self = toml::from_str(text)?;
+        for hook in &manifest.hooks {
+            ensure!(hook.on == [EventKind::PreTool], "a plugin's hooks take `on = [\"pre-tool\"]`");
+            hook.check()?;
+        }
+        Ok(manifest)
+    }
+}
+
+/// A plugin with only skills and roles needs none.
+fn manifest_in(folder: &Path) -> String {
+    decode(&std::fs::read(folder.join(MANIFEST)).unwrap_or_default())
+}
