@@ -37,6 +37,12 @@ pub enum Effect {
     Unknown,
 }
 
+impl Effect {
+    pub fn may_change_files(&self) -> bool {
+        matches!(self, Self::Write(_) | Self::Delete(_) | Self::Shell(_) | Self::Unknown)
+    }
+}
+
 impl Action {
     /// The same for two calls that do the same, in whatever order their arguments came.
     pub fn fingerprint(&self) -> Hash {

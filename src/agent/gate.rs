@@ -69,6 +69,12 @@ impl<'a> Gate<'a> {
         _ = self.shut.set(());
     }
 
+    /// The same for an action that nobody allowed, which counts for more than any earlier cause.
+    pub fn breach(&self, cause: &str) {
+        self.cause.lock().take();
+        self.shut(Outcome::Breach(cause.to_owned()));
+    }
+
     pub fn is_shut(&self) -> bool {
         self.shut.initialized()
     }

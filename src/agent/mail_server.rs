@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 
-use super::Job;
+use super::{Job, own_program};
 use crate::home::Tool;
 
 #[derive(Serialize)]
@@ -23,7 +23,7 @@ impl MailServer {
         if !job.role.tools.contains(&Tool::Mail) {
             return Ok(None);
         }
-        let program = std::env::current_exe().context("kbmail cannot find its own program")?;
+        let program = own_program()?;
         let env = job.variables.iter().map(|(name, value)| (*name, value.display().to_string()));
         Ok(Some(Self { command: program.display().to_string(), args: ["mcp"], env: env.collect() }))
     }

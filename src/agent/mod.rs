@@ -33,14 +33,14 @@ pub use command::CommandRunner;
 pub use crew::Crew;
 pub use edge::{Edge, children, folder_in, resolve};
 pub use hook::{HOOK_LOG, run_hook};
-pub use launch::{Program, quote};
+pub use launch::{Program, own_program, quote};
 pub use mail_server::MailServer;
 pub use policy::{Judgement, Leeway, Policy};
 pub use runners::{habits, runner};
 pub use sandbox::{AgentFiles, Network, Sandbox};
 pub use workspace::{ATTACHMENTS, Workspace};
 
-use crate::home::{Config, Home, Role};
+use crate::home::{Config, Home, Role, Rule};
 use crate::protocol::Grant;
 
 /// Names the folder whose files go back with the report.
@@ -62,6 +62,12 @@ pub struct Job {
     pub config: Config,
     /// Every attempt adds to it.
     pub log: PathBuf,
+}
+
+impl Job {
+    fn rules(&self) -> Vec<Rule> {
+        self.config.rules(&self.role.name, self.workspace.dir())
+    }
 }
 
 pub struct Session {
@@ -92,6 +98,10 @@ pub trait Supervisor: Send + Sync {
             refusal => refusal,
         }
     }
+    /// What a person has allowed in advance, besides the owner's rules.
+    fn leave(&self) -> Leave {
+        Leave::None
+    }
     /// An action that the agent took without asking.
     fn saw(&self, action: &Action);
     /// A step that the agent says it has done, for the progress notes.
@@ -100,6 +110,15 @@ pub trait Supervisor: Send + Sync {
     fn session_started(&self, id: &str);
     /// Model tokens used since the last call, input and output together.
     fn spent(&self, tokens: u64);
+}
+
+/// To change files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leave {
+    None,
+    /// A grant for one action, not yet spent.
+    Once,
+    Free,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,6 +138,8 @@ pub enum Outcome {
     /// The run ended on [`Decision::Halt`].
     Halted,
     Failure(String),
+    /// The agent went round the gate, and would do so again in another attempt.
+    Breach(String),
     /// No task could run: a login or a quota has run out, or the gate is not active.
     Unavailable(String),
 }

@@ -41,6 +41,14 @@ pub fn error(words: &str) -> Outcome {
     })
 }
 
+/// Whether words that may not be a model's start as an error does. An answer may well mention one.
+pub fn reads_as_error(words: &str) -> bool {
+    const OPENINGS: &[&str] =
+        &["http 4", "http 5", "error:", "error code", "api error", "api call failed"];
+    let words = words.trim_start_matches(|next: char| !next.is_alphanumeric()).to_lowercase();
+    OPENINGS.iter().any(|opening| words.starts_with(opening))
+}
+
 /// The agent's next message, or the outcome of a run whose output ended without a verdict.
 pub async fn next(process: &mut Process) -> Result<Value, Outcome> {
     match process.receive().await {

@@ -82,7 +82,7 @@ pub async fn ask(mailbox: Arc<Mailbox>, args: Ask, screen: Screen) -> Result<()>
             let tokens = person.tokens.load(Ordering::Relaxed);
             screen.result(&json!({"answer": answer, "tokens": tokens}), || answer.clone())
         }
-        Outcome::Failure(cause) | Outcome::Unavailable(cause) => {
+        Outcome::Failure(cause) | Outcome::Breach(cause) | Outcome::Unavailable(cause) => {
             bail!("{cause}\nThe log is {}", job.log.display())
         }
         Outcome::Halted => bail!("the agent stopped without an answer"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::args::Run;
-use crate::agent::{CommandRunner, Runner};
+use crate::agent::{CommandRunner, Runner, own_program};
 use crate::database::is_corrupt;
 use crate::mailbox::{Environment, Mailbox, check_journal, discard_index};
 use crate::worker::Worker;
@@ -15,6 +15,8 @@ use crate::worker::Worker;
 const BEFORE_REBUILD: Duration = Duration::from_secs(1);
 
 pub async fn run(mut mailbox: Arc<Mailbox>, args: Run) -> Result<()> {
+    // Now, before an upgrade can replace it.
+    _ = own_program();
     let mut stop = std::pin::pin!(stop_signal()?);
     let runner = args.exec.as_deref().map(CommandRunner::new).transpose()?;
     let runner = runner.map(|runner| Arc::new(runner) as Arc<dyn Runner>);

@@ -71,7 +71,7 @@ impl Desk<'_> {
         self.mailbox.count_tokens(supervisor.tokens.load(Ordering::Relaxed))?;
         match outcome.ok().context("the agent passed its time limit")?? {
             Outcome::Answer(answer) => Ok(answer),
-            Outcome::Failure(cause) | Outcome::Unavailable(cause) => {
+            Outcome::Failure(cause) | Outcome::Breach(cause) | Outcome::Unavailable(cause) => {
                 bail!("{cause}; see logs/{LOG}")
             }
             Outcome::Halted => bail!("the agent stopped without an answer; see logs/{LOG}"),

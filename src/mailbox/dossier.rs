@@ -39,6 +39,8 @@ struct Asked {
     fingerprint: String,
     /// What a sandbox has to let through for it.
     openings: SandboxConfig,
+    #[serde(default)]
+    changes_files: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,8 +64,8 @@ impl Permit {
 }
 
 impl Dossier {
-    pub fn ask(&mut self, task: &Task, action: Hash, openings: SandboxConfig) {
-        let asked = Asked { fingerprint: action.to_string(), openings };
+    pub fn ask(&mut self, task: &Task, action: Hash, openings: SandboxConfig, changes_files: bool) {
+        let asked = Asked { fingerprint: action.to_string(), openings, changes_files };
         self.asked = Some((task.decided_round().number(), asked));
     }
 
@@ -91,6 +93,11 @@ impl Dossier {
             Permit::FreeInSandbox => confinement == Request::Sandboxed,
             Permit::Once(_) | Permit::Never(_) => false,
         })
+    }
+
+    /// Whether an unspent grant needs a workspace that can be written.
+    pub fn grants_a_change(&self) -> bool {
+        self.permits.iter().any(|(_, it)| matches!(it, Permit::Once(asked) if asked.changes_files))
     }
 
     pub fn is_denied(&self, action: Hash) -> bool {

@@ -115,6 +115,9 @@ impl<'a> Run<'a> {
             let attempt = mailbox.attempts(task)?;
             self.log(&format!("attempt {attempt} started"));
             let outcome = self.run_until(deadline, &mut noted).await;
+            if let Some(Ok(Outcome::Breach(cause))) = &outcome {
+                return self.condemn(cause);
+            }
             match self.watch.halt() {
                 Some(Halt::Request(action)) => {
                     return self.ask(request::describe(&action, self.job.workspace.dir()));
@@ -124,11 +127,13 @@ impl<'a> Run<'a> {
             }
             let cause = match outcome {
                 Some(Ok(Outcome::Answer(text))) => {
-                    let text = self.substantiate(text, deadline, &mut noted).await;
-                    return self.hand_in(text).await;
+                    return match self.substantiate(text, deadline, &mut noted).await {
+                        Ok(text) => self.hand_in(text).await,
+                        Err(breach) => self.condemn(&breach),
+                    };
                 }
                 Some(Ok(Outcome::Unavailable(cause))) => return self.suspend(&cause),
-                Some(Ok(Outcome::Failure(cause))) => cause,
+                Some(Ok(Outcome::Failure(cause) | Outcome::Breach(cause))) => cause,
                 Some(Ok(Outcome::Halted)) => "the agent stopped without an answer".to_owned(),
                 Some(Err(error)) => format!("{error:#}"),
                 // The round's time is also its lease, so another attempt needs another round.
@@ -176,28 +181,29 @@ impl<'a> Run<'a> {
     }
 
     /// Where the task asks for evidence: sends a report that fails the check back once, and marks
-    /// what is then still unsupported.
+    /// what is then still unsupported. Fails with the cause of a breach.
     async fn substantiate(
         &mut self,
         answer: String,
         deadline: Instant,
         noted: &mut Instant,
-    ) -> String {
+    ) -> Result<String, String> {
         let is_report = |answer: &str| context::question_in(answer).is_none();
         if !evidence::is_required(self.round.task.terms()) || !is_report(&answer) {
-            return answer;
+            return Ok(answer);
         }
         let (checker, question) = (Checker::new(&self.job.config.digest), self.job.brief.clone());
         let review = checker.review(&answer, &question).await;
-        let Some(objections) = review.objections() else { return review.marked() };
+        let Some(objections) = review.objections() else { return Ok(review.marked()) };
         self.log("its report goes back for want of evidence");
         self.job.brief += &format!("\n\nYour report was:\n\n{answer}\n\n{objections}");
         self.job.session = None;
         match self.run_until(deadline, noted).await {
             Some(Ok(Outcome::Answer(again))) if is_report(&again) => {
-                checker.review(&again, &question).await.marked()
+                Ok(checker.review(&again, &question).await.marked())
             }
-            _ => review.marked(),
+            Some(Ok(Outcome::Breach(cause))) => Err(cause),
+            _ => Ok(review.marked()),
         }
     }
 
@@ -242,6 +248,13 @@ impl<'a> Run<'a> {
             self.note(text);
         }
         self.round.mailbox.suspend_run(&self.round.task).map(|()| End::Settled)
+    }
+
+    /// Another attempt would repeat what the agent did, and other tasks would fare no better.
+    fn condemn(&self, cause: &str) -> Result<End> {
+        self.log(cause);
+        self.round.mailbox.pause_for(cause)?;
+        self.round.fail(cause, self.watch.tokens())
     }
 
     /// A full disk must not cost the work that was done.

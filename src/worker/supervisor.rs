@@ -6,7 +6,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::steps::Steps;
-use crate::agent::{Action, Decision, Effect, Guard, Judgement, Policy, Supervisor};
+use crate::agent::{Action, Decision, Effect, Guard, Judgement, Leave, Policy, Supervisor};
 use crate::board::Task;
 use crate::mailbox::{Dossier, KeptSession, Mailbox};
 
@@ -80,7 +80,9 @@ impl Watch {
         match &seen.halt {
             Some(Halt::Request(action)) => {
                 let openings = self.policy.as_ref().map(|policy| policy.openings(action));
-                dossier.ask(&self.task, action.fingerprint(), openings.unwrap_or_default());
+                let (openings, changes_files) =
+                    (openings.unwrap_or_default(), action.effect.may_change_files());
+                dossier.ask(&self.task, action.fingerprint(), openings, changes_files);
             }
             Some(Halt::Narrowing) => dossier.close_openings(),
             None => {}
@@ -155,6 +157,16 @@ impl Supervisor for Watch {
     fn check_with(&self, action: &Action, effect: Effect) -> Decision {
         let second = self.judge(&Action { effect, ..action.clone() });
         self.decide(action, self.judge(action).max(second))
+    }
+
+    fn leave(&self) -> Leave {
+        match self.policy.as_ref().is_none_or(Policy::is_free) {
+            // A command has to be asked about, so that the sandbox can be narrowed first.
+            true if self.is_widened => Leave::Once,
+            true => Leave::Free,
+            false if self.seen.lock().dossier.grants_a_change() => Leave::Once,
+            false => Leave::None,
+        }
     }
 
     fn saw(&self, action: &Action) {

@@ -44,4 +44,5 @@ mod simulation;
 mod support;
 mod tokens;
 mod trust;
+mod ungated;
 mod worker;

@@ -199,7 +199,7 @@ fn an_acp_agent_that_changes_things_unasked_is_stopped() {
     let steps = [Write("a", "1"), Unasked, Read("a"), Unasked, Write("b", "2"), Write("c", "3")];
     let mut bench = Bench::new("acp", &steps);
     let (outcome, notes) = bench.run(&[]);
-    assert!(matches!(outcome, Outcome::Unavailable(cause) if cause.contains("without permission")));
+    assert!(matches!(outcome, Outcome::Breach(cause) if cause.contains("without permission")));
     assert_eq!((notes.seen.len(), bench.file("c")), (2, None));
 }
 
@@ -280,6 +280,7 @@ fn without_a_sandbox_instructions_may_not_import_from_outside() {
 fn the_sandbox_confines_an_agent_or_its_absence_stops_it() {
     let mut bench = Bench::new("acp", &[Write("inside", "1"), Write("../outside", "2")]);
     bench.machine.configure_runner("sandbox", "true");
+    bench.machine.configure("policy.allow", "['write .']");
     match bench.run(&[]).0 {
         Outcome::Answer(text) if Sandbox::is_available() => {
             assert!(text.starts_with("ok: written\nfailed: Permission denied"), "{text}");

@@ -15,6 +15,8 @@ use crate::agent::{Job, Outcome, verdict};
 const VERSION: u64 = 1;
 const AUTHENTICATION_REQUIRED: i64 = -32000;
 const NO_SUCH_METHOD: i64 = -32601;
+/// It gives the usage with every answer of its model's, and with none of its own errors.
+const HERMES: &str = "hermes-agent";
 
 /// All that has been said about one tool call. Each message adds to the earlier ones.
 #[derive(Default, Deserialize)]
@@ -26,6 +28,8 @@ pub struct ToolCall {
     pub status: String,
     pub locations: Vec<Location>,
     pub raw_input: Value,
+    /// Whether the agent has asked permission for it.
+    pub was_asked: bool,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +46,19 @@ pub trait Referee: Send {
     fn spent(&mut self, _tokens: u64) {}
 }
 
+/// What the agent said after its last tool call.
+pub struct Said {
+    pub text: String,
+    /// Some agents end their turn as usual, with an error for their answer.
+    pub is_error: bool,
+}
+
+impl Said {
+    pub fn outcome(self) -> Outcome {
+        if self.is_error { verdict::error(&self.text) } else { verdict::answer(self.text) }
+    }
+}
+
 /// A step that cannot go on gives the run's outcome.
 pub type Step<T> = Result<T, Outcome>;
 
@@ -54,6 +71,8 @@ pub struct Client<'a, R> {
     /// The session, while a prompt runs in it. Updates at other times replay its history.
     prompted: Option<String>,
     replayed: bool,
+    /// Whether the agent is known to give usage, which the protocol leaves optional.
+    gives_usage: bool,
     calls: HashMap<String, Value>,
     text: String,
 }
@@ -68,8 +87,19 @@ pub struct Session<'a> {
 
 impl<'a, R: Referee> Client<'a, R> {
     pub fn new(process: Process, job: &'a Job, gate: &'a Gate<'a>, referee: R) -> Self {
-        let (replayed, calls, text) = Default::default();
-        Self { process, job, gate, referee, requests: 0, prompted: None, replayed, calls, text }
+        let (replayed, gives_usage, calls, text) = Default::default();
+        Self {
+            process,
+            job,
+            gate,
+            referee,
+            requests: 0,
+            prompted: None,
+            replayed,
+            gives_usage,
+            calls,
+            text,
+        }
     }
 
     /// Loads the job's session, or failing that starts one.
@@ -83,6 +113,7 @@ impl<'a, R: Referee> Client<'a, R> {
                 "the agent does not speak version {VERSION} of ACP; check the runner's `command`"
             )));
         }
+        self.gives_usage = agent["agentInfo"]["name"] == HERMES;
         let servers = mail.map(|MailServer { command, args, env }| {
             let env = env.iter().map(|(name, value)| json!({"name": name, "value": value}));
             let env: Vec<_> = env.collect();
@@ -124,8 +155,7 @@ impl<'a, R: Referee> Client<'a, R> {
         })
     }
 
-    /// Gives what the agent said after its last tool call.
-    pub async fn prompt(&mut self, session: &Session<'_>) -> Step<String> {
+    pub async fn prompt(&mut self, session: &Session<'_>) -> Step<Said> {
         self.job.supervisor.session_started(&session.id);
         let prompt =
             json!({"sessionId": session.id, "prompt": [{"type": "text", "text": session.prompt}]});
@@ -137,7 +167,15 @@ impl<'a, R: Referee> Client<'a, R> {
         });
         self.referee.spent(tokens.unwrap_or(0));
         match reply["stopReason"].as_str() {
-            Some("end_turn") => Ok(std::mem::take(&mut self.text)),
+            Some("end_turn") => {
+                let text = std::mem::take(&mut self.text);
+                let is_error = match tokens {
+                    None if self.gives_usage => true,
+                    None | Some(0) => verdict::reads_as_error(&text),
+                    Some(_) => false,
+                };
+                Ok(Said { text, is_error })
+            }
             Some("max_turn_requests") => Err(verdict::out_of_turns()),
             Some("max_tokens") => Err(Outcome::Failure("the model's answer was cut off".into())),
             Some("refusal") => Err(Outcome::Failure("the agent refused the task".into())),
@@ -204,7 +242,7 @@ impl<'a, R: Referee> Client<'a, R> {
                 if kind == "tool_call" {
                     self.text.clear();
                 }
-                let call = self.merge(update);
+                let call = self.merge(update, false);
                 self.referee.observe(&call);
             }
             _ => {}
@@ -213,7 +251,7 @@ impl<'a, R: Referee> Client<'a, R> {
 
     fn permission(&mut self, request: &Value) -> Value {
         self.text.clear();
-        let call = self.merge(&request["toolCall"]);
+        let call = self.merge(&request["toolCall"], true);
         let option = |kind: &str| {
             let mut options = request["options"].as_array()?.iter();
             Some(&options.find(|option| option["kind"] == kind)?["optionId"])
@@ -226,7 +264,7 @@ impl<'a, R: Referee> Client<'a, R> {
         }
     }
 
-    fn merge(&mut self, news: &Value) -> ToolCall {
+    fn merge(&mut self, news: &Value, is_request: bool) -> ToolCall {
         let id = news["toolCallId"].as_str().unwrap_or_default();
         let mut known = self.calls.remove(id).unwrap_or_else(|| json!({}));
         for field in ["toolCallId", "title", "kind", "status", "locations", "rawInput"] {
@@ -234,11 +272,14 @@ impl<'a, R: Referee> Client<'a, R> {
                 known[field] = news[field].clone();
             }
         }
+        let was_asked = is_request || known["wasAsked"] == true;
+        known["wasAsked"] = was_asked.into();
         // A malformed call has no kind, which makes it an unknown one.
         let call = ToolCall::deserialize(&known).unwrap_or_else(|_| ToolCall {
             tool_call_id: id.to_owned(),
             status: known["status"].as_str().unwrap_or_default().to_owned(),
             raw_input: known.clone(),
+            was_asked,
             ..ToolCall::default()
         });
         if !matches!(&*call.status, "completed" | "failed") {

@@ -1,7 +1,8 @@
 //! The runner for any agent that speaks ACP.
 //!
 //! The protocol leaves it to the agent when to ask, so nothing shows beforehand that it will. Two
-//! things stand in: the sandbox, and a watch that ends the run at the first unasked change.
+//! things stand in: a sandbox that is read-only until a change has been allowed, and a watch that
+//! ends the run at the first unasked action.
 
 pub(super) mod client;
 
@@ -11,11 +12,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::json;
 
-use self::client::{Client, Referee, ToolCall};
+use self::client::{Client, Referee, Said, ToolCall};
 use super::gate::Gate;
 use super::launch::Launcher;
 use super::mail_server::MailServer;
-use super::{Action, AgentFiles, Effect, Guard, Job, Outcome, Runner, Sandbox, verdict};
+use super::{Action, AgentFiles, Effect, Guard, Job, Leave, Outcome, Runner, Sandbox, verdict};
 
 pub struct AcpRunner(pub Launcher);
 
@@ -34,7 +35,7 @@ impl Runner for AcpRunner {
         let watch = Watch {
             job,
             gate: &gate,
-            is_free: job.role.free && launcher.confines(),
+            is_free: job.supervisor.leave() == Leave::Free && launcher.confines(),
             known: HashSet::new(),
             allowed: HashSet::new(),
         };
@@ -46,7 +47,7 @@ impl Runner for AcpRunner {
             }
             client.prompt(&session).await
         };
-        let outcome = answer.await.map_or_else(|outcome| outcome, verdict::answer);
+        let outcome = answer.await.map_or_else(|outcome| outcome, Said::outcome);
         client.close().await;
         Ok(gate.overrule(outcome))
     }
@@ -59,7 +60,7 @@ impl Runner for AcpRunner {
 struct Watch<'a> {
     job: &'a Job,
     gate: &'a Gate<'a>,
-    /// Whether the owner lets the role do anything that the sandbox does.
+    /// Whether the run may do anything that the sandbox does.
     is_free: bool,
     /// The ids of all calls, and of those that were let through.
     known: HashSet<String>,
@@ -88,7 +89,13 @@ impl Referee for Watch<'_> {
 
     fn observe(&mut self, call: &ToolCall) {
         self.count(call);
-        if call.status != "completed" || self.allowed.contains(&call.tool_call_id) {
+        let has_run = match &*call.status {
+            "completed" => true,
+            // A command that fails may have done its harm. A refused or cancelled call fails too.
+            "failed" => !call.was_asked && !self.gate.is_shut(),
+            _ => false,
+        };
+        if !has_run || self.allowed.contains(&call.tool_call_id) {
             return;
         }
         let action = action(call);
@@ -96,10 +103,9 @@ impl Referee for Watch<'_> {
         let only_looked = matches!(&*call.kind, "read" | "search")
             || matches!(action.effect, Effect::Nothing | Effect::Mail);
         if !only_looked && !self.is_free {
-            self.gate.shut(Outcome::Unavailable(
-                "the agent acted without permission; set it to ask before every change and command"
-                    .into(),
-            ));
+            self.gate.breach(
+                "the agent acted without permission; set it to ask before every change and command",
+            );
         }
     }
 

@@ -18,7 +18,7 @@ pub use software::installation;
 
 use self::secrets::Secret;
 use super::Workspace;
-use crate::home::{Access, Config, Home};
+use crate::home::{Access, Config, FullPath, Home};
 
 /// All of its paths are resolved.
 pub struct Edge {
@@ -56,6 +56,12 @@ impl Edge {
         let software: Vec<_> = software.filter(|path| edge.secret_at(path).is_none()).collect();
         edge.readable.extend(software);
         Ok(edge)
+    }
+
+    /// Leaves all but these folders to be only read.
+    pub fn seal(&mut self, except: &[FullPath]) {
+        let open = except.iter().filter_map(|path| self.locate(&path.0)).collect();
+        self.readable.extend(std::mem::replace(&mut self.writable, open));
     }
 
     /// A folder that the owner chose, who is told if it cannot be had.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::path::{is_within, resolve};
 use super::secrets::folder_in;
+use crate::agent::own_program;
 
 #[rustfmt::skip]
 const SYSTEM: &[&str] = &[
@@ -56,7 +57,7 @@ pub fn installed(workspace: &Path) -> Vec<PathBuf> {
     for folder in std::env::split_paths(&search).filter(|folder| folder.is_absolute()) {
         paths.push(prefix(&folder).unwrap_or(folder));
     }
-    paths.extend(std::env::current_exe());
+    paths.extend(own_program().map(Path::to_owned));
     paths
 }
 

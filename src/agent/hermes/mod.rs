@@ -177,7 +177,7 @@ impl Run<'_> {
                 (Last::Called, Some(false)) if !self.gate.is_shut() => session.prompt = "Carry on.",
                 (Last::Failed(words), _) => return Ok(verdict::error(&words)),
                 // Before any reply, the words are Hermes's own and not the model's.
-                _ if heard.turns == 0 => return Ok(verdict::error(&said)),
+                _ if said.is_error || heard.turns == 0 => return Ok(verdict::error(&said.text)),
                 _ => return Ok(verdict::stopped()),
             }
         }

@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 pub use lodging::{Habits, Lodging, read_json};
 pub use process::{GRACE, Log, Process};
-pub use program::{Program, quote};
+pub use program::{Program, own_program, quote};
 
 use super::{AgentFiles, Guard, Job, Outcome, Sandbox};
 use crate::home::{RunnerConfig, RunnerKind};
@@ -82,8 +82,11 @@ impl Launcher {
     }
 
     pub fn start(&self, command: Command, job: &Job, files: AgentFiles) -> Result<Process> {
-        let sandbox =
-            self.confines().then(|| Sandbox::new(job, self.with_own(files))).transpose()?;
+        let confine = match self.config.kind {
+            RunnerKind::Acp => Sandbox::ungated,
+            _ => Sandbox::new,
+        };
+        let sandbox = self.confines().then(|| confine(job, self.with_own(files))).transpose()?;
         Process::start(command, &job.log, sandbox)
     }
 }

@@ -3,12 +3,27 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use tokio::process::Command;
 
 use crate::agent::Job;
 use crate::store::ima::CREDENTIAL_VARIABLES;
+
+/// Where kbmail itself was when this was first asked. Once an upgrade has replaced the file, the
+/// system no longer says.
+pub fn own_program() -> Result<&'static Path> {
+    static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let find = || {
+        let program = std::env::current_exe().ok()?;
+        let real = |path: &PathBuf| dunce::canonicalize(path).ok();
+        // A package manager's link outlasts its target.
+        let linked = which::which("kbmail").ok().filter(|found| real(found) == real(&program));
+        Some(dunce::simplified(&std::path::absolute(linked.unwrap_or(program)).ok()?).to_owned())
+    };
+    PATH.get_or_init(find).as_deref().context("kbmail cannot find its own program")
+}
 
 pub struct Program {
     path: PathBuf,

@@ -93,7 +93,7 @@ impl Policy {
         }
     }
 
-    fn is_free(&self) -> bool {
+    pub fn is_free(&self) -> bool {
         self.leeway != Leeway::Rules
     }
 

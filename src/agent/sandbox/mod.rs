@@ -17,8 +17,8 @@ use tokio::process::Command;
 
 use super::edge::{Edge, installation};
 use super::tree::{Pipes, Tree};
-use super::{Job, Workspace};
-use crate::home::{Config, Home, Rule};
+use super::{Job, Leave, Workspace};
+use crate::home::{Access, Config, Home, Rule, SandboxConfig};
 
 /// In the task's own folder, so that the policy counts it as inside.
 const SCRATCH: &str = ".scratch";
@@ -66,14 +66,37 @@ impl Sandbox {
     }
 
     pub fn new(job: &Job, agent: AgentFiles) -> Result<Self> {
-        let mut config = job.config.clone();
+        Self::for_job(job, agent, true)
+    }
+
+    /// For an agent that may act without asking. It can write only where it could be told yes
+    /// without a person being asked.
+    pub fn ungated(job: &Job, agent: AgentFiles) -> Result<Self> {
+        let opens_workspace = |rule: &Rule| match rule {
+            Rule::Files(access, path) => *access != Access::Read && path.is_relative(),
+            rule => matches!(rule, Rule::Run { .. }),
+        };
+        let is_ruled = job.rules().iter().any(opens_workspace);
+        Self::for_job(job, agent, is_ruled || job.supervisor.leave() != Leave::None)
+    }
+
+    fn for_job(job: &Job, agent: AgentFiles, is_open: bool) -> Result<Self> {
         // What a rule allows would otherwise fail at the edge.
-        for rule in job.config.rules(&job.role.name, job.workspace.dir()) {
+        let mut ruled = SandboxConfig::default();
+        for rule in job.rules() {
             if let Rule::Files(access, path) = rule {
-                config.sandbox.open(access, &path);
+                ruled.open(access, &path);
             }
         }
-        Self::around(&config, &job.home, &job.workspace, agent)
+        let mut config = job.config.clone();
+        config.sandbox.widen(ruled.clone());
+        let mut edge = Edge::new(&config, &job.home, &job.workspace)?;
+        if !job.role.may_change_files() {
+            edge.seal(&[]);
+        } else if !is_open {
+            edge.seal(&ruled.write);
+        }
+        Self::within(edge, config, agent)
     }
 
     pub fn around(
@@ -82,13 +105,17 @@ impl Sandbox {
         workspace: &Workspace,
         agent: AgentFiles,
     ) -> Result<Self> {
-        let edge = Edge::new(config, home, workspace)?;
+        Self::within(Edge::new(config, home, workspace)?, config.clone(), agent)
+    }
+
+    fn within(mut edge: Edge, config: Config, agent: AgentFiles) -> Result<Self> {
         let scratch = edge.own.join(SCRATCH);
         // An earlier run may have left anything under that name, such as a link.
         _ = std::fs::remove_dir_all(&scratch).or_else(|_| std::fs::remove_file(&scratch));
         ensure!(!scratch.is_symlink(), "an earlier run left a link as {SCRATCH}; send a new task");
         std::fs::create_dir_all(&scratch).context("cannot create the run's scratch folder")?;
-        let ground = Arc::new(Ground { edge, scratch, config: config.clone() });
+        edge.writable.push(scratch.clone());
+        let ground = Arc::new(Ground { edge, scratch, config });
         Ok(Self { ground, agent, network: Network::Open })
     }
 

@@ -46,6 +46,12 @@ pub struct Role {
     pub instructions: String,
 }
 
+impl Role {
+    pub fn may_change_files(&self) -> bool {
+        self.tools.iter().any(|tool| matches!(tool, Tool::Write | Tool::Shell))
+    }
+}
+
 /// A family of tools. Having one lets an agent ask, and the policy still decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]

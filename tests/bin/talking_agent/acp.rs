@@ -42,6 +42,10 @@ pub fn serve() {
                         text.split_inclusive(' ').for_each(|word| wire.say(word));
                         Ok(json!({"stopReason": "end_turn", "usage": usage}))
                     }
+                    Ending::Unmetered(text) => {
+                        wire.say(&text);
+                        Ok(json!({"stopReason": "end_turn"}))
+                    }
                     Ending::Interrupted => Ok(json!({"stopReason": "cancelled", "usage": usage})),
                     Ending::Error(text) => Err(text),
                 }

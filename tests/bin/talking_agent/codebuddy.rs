@@ -44,7 +44,9 @@ pub fn serve() {
     let usage = json!({"codebuddy.ai/turnUsage": usage});
     send(json!({"type": "system", "subtype": "usage_update", "_meta": usage}));
     let mut result = match ending {
-        Ending::Answer(text) => json!({"is_error": false, "result": text}),
+        Ending::Answer(text) | Ending::Unmetered(text) => {
+            json!({"is_error": false, "result": text})
+        }
         Ending::Error(text) => json!({"is_error": true, "errors": [text]}),
         Ending::Interrupted => {
             json!({"is_error": false, "result": "Narration.", "terminal_reason": "aborted_tools"})

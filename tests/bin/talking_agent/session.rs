@@ -23,6 +23,7 @@ pub trait Wire {
 
 pub enum Ending {
     Answer(String),
+    Unmetered(String),
     Error(String),
     Interrupted,
 }
@@ -65,6 +66,7 @@ impl Session {
                 Step::SkipIf(text) => self.next += usize::from(prompt.contains(text)),
                 Step::Say(text) => wire.say(text),
                 Step::Answer(text) => return Ending::Answer(self.fill(text, prompt)),
+                Step::Unmetered(text) => return Ending::Unmetered(text.clone()),
                 Step::Error(text) => return Ending::Error(text.clone()),
                 Step::Exit(code) => process::exit(*code),
                 Step::Await(path) => {

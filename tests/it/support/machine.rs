@@ -19,6 +19,7 @@ pub struct Machine {
     /// Stands in for the user's own folder, so that nothing of the real user's is read.
     pub user: PathBuf,
     pub home: PathBuf,
+    pub program: PathBuf,
     /// Its environment. `None` removes a variable.
     pub variables: Vec<(String, Option<String>)>,
 }
@@ -32,8 +33,13 @@ pub struct Output {
 
 impl Machine {
     pub(super) fn new(name: &str, user: PathBuf, variables: &[(&str, &str)]) -> Self {
-        let mut machine =
-            Self { name: name.to_owned(), home: user.join("kbmail"), user, variables: Vec::new() };
+        let mut machine = Self {
+            name: name.to_owned(),
+            home: user.join("kbmail"),
+            user,
+            program: KBMAIL.into(),
+            variables: Vec::new(),
+        };
         let user = machine.user.display().to_string();
         for (name, value) in
             variables.iter().copied().chain([("HOME", &*user), ("USERPROFILE", &user)])
@@ -53,7 +59,7 @@ impl Machine {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(KBMAIL);
+        let mut command = Command::new(&self.program);
         command
             .args(args)
             .env("KBMAIL_HOME", &self.home)

@@ -37,6 +37,8 @@ pub enum Step<S> {
     /// has had, `{model}` for the chosen model, and `{results}` for a line on each tool call so
     /// far: `ok: OUTPUT`, `failed: ERROR` or `refused`.
     Answer(S),
+    /// Ends the turn with these words, and over ACP with no usage.
+    Unmetered(S),
     /// Ends the turn with this error from the model.
     Error(S),
     /// Exits with this code and no verdict.

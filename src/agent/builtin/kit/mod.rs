@@ -44,7 +44,7 @@ struct Manifest {
 impl Kit {
     /// What is unapproved or broken is left out, and the owner is told.
     pub fn of(job: &Job) -> Self {
-        let program = std::env::current_exe().unwrap_or_else(|_| "kbmail".into());
+        let program = crate::agent::own_program().unwrap_or("kbmail".as_ref());
         let mail = ServerConfig { command: Some(quote(&program) + " mcp"), ..Default::default() };
         let mut kit = Self {
             config: job.config.clone(),
