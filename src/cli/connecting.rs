@@ -7,7 +7,7 @@ use serde_json::json;
 use super::screen::{Screen, busy};
 use super::{Reported, open_mailbox};
 use crate::home::Home;
-use crate::setup::{Agent, BUILTIN, Plan, Trial, try_prompt};
+use crate::setup::{Agent, BUILTIN, Plan, Trial};
 
 #[derive(Args)]
 pub struct Setup {
@@ -68,7 +68,7 @@ pub async fn setup(home: &Home, args: Setup, screen: Screen) -> Result<()> {
         };
         anyhow::Ok((Some(agent), plan))
     };
-    let (agent, plan) = match &args.agent {
+    let (agent, mut plan) = match &args.agent {
         Choice::Hermes(installed) => connect(Agent::Hermes, installed)?,
         Choice::Workbuddy(installed) => connect(Agent::Workbuddy, installed)?,
         Choice::Codebuddy(installed) => connect(Agent::Codebuddy, installed)?,
@@ -81,21 +81,23 @@ pub async fn setup(home: &Home, args: Setup, screen: Screen) -> Result<()> {
         }
         Choice::Builtin(_) => (None, Plan::drop_builtin(home)?),
     };
-    if !args.dry_run {
-        plan.apply()?;
-    }
-    screen.say(&describe(&plan, args.dry_run, args.undo))?;
-
     let (name, lacking) =
         (agent.map_or(BUILTIN, Agent::name), agent.filter(|_| plan.command.is_none()));
-    let mut missing = lacking.filter(|_| !args.undo).map(Agent::not_found);
-    screen.say(&missing.iter().map(|cause| format!("No runner: {cause}.")).collect::<String>())?;
     let mut trial = None;
     if lacking.is_none() && !args.undo && !args.dry_run && !args.no_trial {
-        let tried = busy("Trying a prompt", try_prompt(open_mailbox(home)?, name)).await?;
-        screen.say(&verdict(agent, &tried))?;
-        missing.clone_from(&tried.trouble);
-        trial = Some(tried);
+        let trying = plan.apply_on_trial(open_mailbox(home)?, name);
+        trial = Some(busy("Trying a prompt", trying).await?);
+    } else if !args.dry_run {
+        plan.apply()?;
+    }
+    let has_failed = trial.as_ref().is_some_and(|trial| trial.trouble.is_some());
+    screen.say(&describe(&plan, args.dry_run, args.undo, has_failed))?;
+
+    let mut missing = lacking.filter(|_| !args.undo).map(Agent::not_found);
+    screen.say(&missing.iter().map(|cause| format!("No runner: {cause}.")).collect::<String>())?;
+    if let Some(trial) = &trial {
+        screen.say(&verdict(agent, trial))?;
+        missing.clone_from(&trial.trouble);
     }
     let result = json!({
         "agent": name,
@@ -104,13 +106,13 @@ pub async fn setup(home: &Home, args: Setup, screen: Screen) -> Result<()> {
         "applied": !args.dry_run,
         "trial": trial,
         "missing": missing,
-        "advice": plan.advice,
+        "advice": plan.advice(),
     });
-    screen.result(&result, || plan.advice.join("\n"))?;
+    screen.result(&result, || plan.advice().join("\n"))?;
     missing.map_or(Ok(()), |_| Err(Reported.into()))
 }
 
-fn describe(plan: &Plan, dry_run: bool, undo: bool) -> String {
+fn describe(plan: &Plan, dry_run: bool, undo: bool, has_failed: bool) -> String {
     let verb = match (dry_run, undo) {
         (true, true) => "Would remove",
         (true, false) => "Would write",
@@ -125,7 +127,7 @@ fn describe(plan: &Plan, dry_run: bool, undo: bool) -> String {
             text.extend(change.sets.iter().map(|line| format!("  {line}\n")));
         }
     }
-    text.extend(plan.changes.is_empty().then_some("Nothing needs changing."));
+    text.extend((plan.changes.is_empty() && !has_failed).then_some("Nothing needs changing."));
     text
 }
 

@@ -33,7 +33,7 @@ impl Plan {
                 document.set(&["runners", BUILTIN, "kind"], json!(BUILTIN))
             },
         )?)?;
-        plan.advice.extend(super::takes_over(&config, BUILTIN));
+        plan.succession = super::takes_over(&config, BUILTIN);
         if config.builtin.search.is_none() {
             let advice = "It has no web search until you set `search` under [builtin].";
             plan.advice.push(advice.into());

@@ -58,6 +58,14 @@ impl Change {
         Ok(Self { file, what, before, after, sets })
     }
 
+    pub(super) fn found(&self) -> Option<&[u8]> {
+        self.before.as_deref()
+    }
+
+    pub(super) fn intended(&self) -> Option<&[u8]> {
+        self.after.as_deref()
+    }
+
     pub fn is_needed(&self) -> bool {
         self.before != self.after
     }

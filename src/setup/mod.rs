@@ -6,9 +6,11 @@ mod builtin;
 mod document;
 mod file;
 mod program;
+mod skill;
 mod trial;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -16,16 +18,15 @@ use serde_json::{Value, json};
 pub use agents::Agent;
 pub use builtin::BUILTIN;
 pub use file::Change;
-pub use trial::{Trial, try_prompt};
+pub use trial::Trial;
 
 use self::agents::Places;
 use self::document::Document;
 use crate::agent::{self, MailServer, Program};
 use crate::home::{Config, Home, RunnerConfig};
+use crate::mailbox::Mailbox;
 use crate::protocol::decode;
 use crate::store::ima::CREDENTIAL_VARIABLES;
-
-const SKILL: &str = include_str!("../../templates/SKILL.md");
 
 #[derive(Default)]
 pub struct Plan {
@@ -34,7 +35,9 @@ pub struct Plan {
     /// How the runner starts the agent, if it was found.
     pub command: Option<String>,
     /// What the owner has to know or do.
-    pub advice: Vec<String>,
+    advice: Vec<String>,
+    /// Says which runner it displaces.
+    succession: Option<String>,
 }
 
 impl Plan {
@@ -57,10 +60,10 @@ impl Plan {
                     document.set(&["runners", name, "env", variable], json!(text(&places.dir)?))
                 })
             })?)?;
-            plan.advice.extend(takes_over(&config, name));
+            plan.succession = takes_over(&config, name);
         }
 
-        let server = agent.server(&own_program()?, &text(home.dir())?);
+        let server = agent.server(&text(agent::own_program()?)?, &text(home.dir())?);
         let register = |document: &mut Document| {
             // Key by key, since the owner may have added some.
             let entry = [agent.servers_key(), MailServer::NAME];
@@ -69,7 +72,7 @@ impl Plan {
             })
         };
         plan.add(servers(&places, register)?)?;
-        plan.add(Change::whole(places.skill, "the skill".into(), Some(SKILL))?)?;
+        plan.put_skill(places.skill)?;
         plan.advice.extend(credential_advice(&config));
         plan.advice.extend(agent.advice().iter().map(ToString::to_string));
         Ok(plan)
@@ -89,7 +92,7 @@ impl Plan {
         })?)?;
         match is_anothers {
             true => plan.advice.push("The MCP server is another home's, and stays.".into()),
-            false => plan.add(Change::whole(places.skill, "the skill".into(), None)?)?,
+            false => plan.remove_skill(places.skill)?,
         }
 
         // Last, since it may be all that says where the agent's folder is.
@@ -117,6 +120,39 @@ impl Plan {
 
     pub fn apply(&self) -> Result<()> {
         self.changes.iter().try_for_each(Change::apply)
+    }
+
+    /// Changes kbmail's own config only if the runner answers, since one that does not would take
+    /// tasks from the runner or the chats that can do them.
+    pub async fn apply_on_trial(&mut self, mailbox: Arc<Mailbox>, runner: &str) -> Result<Trial> {
+        let path = mailbox.home().config_path();
+        let own = self.changes.iter().position(|change| change.file == path);
+        let own = own.map(|at| self.changes.remove(at));
+        let config = match own.as_ref().and_then(Change::intended) {
+            Some(bytes) => toml::from_str(&decode(bytes))?,
+            None => mailbox.view().config.clone(),
+        };
+        self.apply()?;
+        let trial = trial::try_prompt(mailbox, config, runner).await?;
+        match own {
+            Some(change) if trial.trouble.is_none() => {
+                change.apply()?;
+                self.changes.insert(0, change);
+            }
+            Some(_) => {
+                self.succession = None;
+                self.advice.insert(0, format!(
+                    "The worker's runner is as it was. Run this again once {runner} answers, or \
+                     with --no-trial to give it tasks anyway."
+                ));
+            }
+            None => {}
+        }
+        Ok(trial)
+    }
+
+    pub fn advice(&self) -> Vec<&str> {
+        self.succession.iter().chain(&self.advice).map(String::as_str).collect()
     }
 
     fn add(&mut self, change: Change) -> Result<()> {
@@ -166,14 +202,6 @@ fn servers(places: &Places, edit: impl FnOnce(&mut Document) -> Result<()>) -> R
     Change::settings(places.servers.clone(), "the MCP server".into(), file::utf8, edit).map_err(
         |error| anyhow::anyhow!("{error:#}. Nothing was changed; correct it, and run this again"),
     )
-}
-
-/// The name on PATH if that is this program, since a package manager's link outlasts its target.
-fn own_program() -> Result<String> {
-    let program = std::env::current_exe().context("kbmail cannot find its own program")?;
-    let real = |path: &PathBuf| dunce::canonicalize(path).ok();
-    let linked = which::which("kbmail").ok().filter(|found| real(found) == real(&program));
-    text(dunce::simplified(&std::path::absolute(linked.unwrap_or(program))?))
 }
 
 fn text(path: &Path) -> Result<String> {

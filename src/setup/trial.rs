@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::agent::{self, Action, Decision, Guard, Job, Outcome, Supervisor, Workspace};
 use crate::desk::{Channel, Run};
+use crate::home::Config;
 use crate::mailbox::Mailbox;
 
 const PROMPT: &str =
@@ -23,9 +24,9 @@ pub struct Trial {
     pub log: PathBuf,
 }
 
-/// `runner` is a name in the config.
-pub async fn try_prompt(mailbox: Arc<Mailbox>, runner: &str) -> Result<Trial> {
-    let (home, config) = (mailbox.home().clone(), mailbox.view().config.clone());
+/// `runner` is a name in `config`, which need not have been saved.
+pub async fn try_prompt(mailbox: Arc<Mailbox>, config: Config, runner: &str) -> Result<Trial> {
+    let home = mailbox.home().clone();
     let log = home.logs_dir().join(format!("setup-{runner}.log"));
     let runner = agent::runner(config.runners.get(runner).context("the runner has gone")?)?;
     let role = config.role(None).or_else(|| config.roles().into_values().next());
@@ -50,7 +51,9 @@ pub async fn try_prompt(mailbox: Arc<Mailbox>, runner: &str) -> Result<Trial> {
     job.variables.push(channel.variable());
     let trouble = match tokio::time::timeout(PATIENCE, runner.run(&job)).await {
         Ok(Ok(Outcome::Answer(_))) => None,
-        Ok(Ok(Outcome::Failure(cause) | Outcome::Unavailable(cause))) => Some(cause),
+        Ok(Ok(Outcome::Failure(cause) | Outcome::Breach(cause) | Outcome::Unavailable(cause))) => {
+            Some(cause)
+        }
         Ok(Ok(Outcome::Halted)) => Some("the agent stopped without an answer".into()),
         Ok(Err(error)) => Some(format!("{error:#}")),
         Err(_) => Some(format!("no answer came in {}", humantime::format_duration(PATIENCE))),

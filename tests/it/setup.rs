@@ -89,7 +89,7 @@ fn a_config_is_only_added_to_and_undo_restores_its_bytes() {
             let (after, skill) =
                 (text(&path), Path::new(done["changes"][2]["file"].as_str().unwrap()));
             assert_eq!(done["changes"], preview["changes"]);
-            assert_eq!(text(skill), include_str!("../../templates/SKILL.md"));
+            assert!(text(skill).starts_with(include_str!("../../templates/SKILL.md")));
             let mut added = after.chars();
             assert!(
                 before.chars().all(|kept| added.any(|it| it == kept)),
@@ -185,6 +185,7 @@ fn the_trial_says_what_is_missing_and_then_the_worker_has_its_runner() {
     script(Error("401 Unauthorized"));
     let failed = solo.run(&["setup", "codebuddy"]);
     assert!(failed.code == 1 && failed.stdout.contains("/login"), "{failed:#?}");
+    assert!(!failed.stdout.contains("Tasks go to"), "{failed:#?}");
     script(Answer("ready"));
     assert!(solo.ok(&["setup", "codebuddy"]).contains("answered a prompt"));
 
@@ -231,4 +232,39 @@ fn undoing_one_agent_leaves_the_other_and_another_homes_server() {
     solo.home = world.join("other").home;
     assert!(solo.ok(&["setup", "codex", "--undo"]).contains("another home's"));
     assert!(text(&config_of(&solo, "codex")).contains("[mcp_servers.kbmail]"));
+}
+
+#[test]
+fn a_failed_trial_leaves_the_workers_config_as_it_was() {
+    let world = World::folder();
+    let solo = machine(&world);
+    let (config, broken) = (solo.home.join("config.toml"), kbmail::agent::quote(KBMAIL.as_ref()));
+    // With no runner, with another, and with a working command for the same one.
+    for next in ["codex", "claude", "codex"] {
+        let before = text(&config);
+        let failed = solo.run(&["setup", "claude", "--command", &broken]);
+        assert!(failed.code == 1 && failed.stdout.contains("is as it was"), "{failed:#?}");
+        assert_eq!(text(&config), before);
+        assert!(text(&config_of(&solo, "claude")).contains("kbmail"));
+        solo.ok(&["setup", next, "--no-trial"]);
+    }
+}
+
+#[test]
+fn a_skill_is_replaced_or_removed_only_if_it_is_as_kbmail_wrote_it() {
+    let world = World::folder();
+    let solo = machine(&world);
+    let skill = solo.user.join(".claude/skills/kbmail/SKILL.md");
+    let hash = kbmail::protocol::Hash::of("An older version's.\n").short();
+    save(&skill, format!("An older version's.\n\n<!-- kbmail setup {hash} -->\n"));
+    solo.ok(&["setup", "claude", "--no-trial"]);
+    let ours = text(&skill);
+    assert!(ours.contains("`inbox`"), "{ours}");
+    for own in ["My own.".to_owned(), ours.replace("`inbox`", "it"), ours + "More.\n"] {
+        save(&skill, &own);
+        for flag in ["--no-trial", "--undo"] {
+            assert!(solo.ok(&["setup", "claude", flag]).contains("not as kbmail wrote it"));
+            assert_eq!(text(&skill), own);
+        }
+    }
 }

@@ -19,7 +19,7 @@ pub use skill::Skill;
 use self::extension::Source;
 use super::mcp::Server;
 use crate::agent::edge::children;
-use crate::agent::{Job, quote};
+use crate::agent::{Job, own_program, quote};
 use crate::home::{Config, EventKind, HookConfig, ServerConfig};
 use crate::protocol::{Label, decode};
 
@@ -44,8 +44,8 @@ struct Manifest {
 impl Kit {
     /// What is unapproved or broken is left out, and the owner is told.
     pub fn of(job: &Job) -> Self {
-        let program = crate::agent::own_program().unwrap_or("kbmail".as_ref());
-        let mail = ServerConfig { command: Some(quote(&program) + " mcp"), ..Default::default() };
+        let program = own_program().unwrap_or("kbmail".as_ref());
+        let mail = ServerConfig { command: Some(quote(program) + " mcp"), ..Default::default() };
         let mut kit = Self {
             config: job.config.clone(),
             skills: Skill::shipped().map(|skill| (skill.name.clone(), skill)).collect(),
