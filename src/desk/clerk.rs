@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::files::Parcel;
 use super::{Mark, Operation};
 use crate::agent::{Action, Decision, Edge, Effect, Job, Supervisor, Workspace, resolve};
-use crate::board::{Entry, Standing};
-use crate::mailbox::{Letter, Mailbox};
+use crate::board::{Entry, Standing, Task};
+use crate::mailbox::{Letter, Mailbox, Progress};
 
 /// Performs one caller's operations.
 pub struct Clerk {
@@ -72,17 +73,25 @@ impl Clerk {
 
     /// Whether unread mail belongs in this caller's inbox.
     pub(super) fn is_news(&self, letter: &Letter) -> bool {
-        let entry = letter.entry();
+        let (task, entry) = (&letter.task, letter.entry());
+        let is_work = entry.status().is_handoff() && !entry.is_held();
+        // What is left out stays unread, so that a chat gets it once it is a chat's to take.
         match &self.caller {
+            _ if is_work && !matches!(self.mailbox.why_held_back(task), Ok(None)) => false,
             Caller::Owner => true,
-            // It stays unread, so that the chat gets it once the owner has let it count.
-            Caller::Chat => !entry.is_held(),
+            Caller::Chat => !(entry.is_held() || is_work && self.is_running(task)),
             // Handoffs are for the worker to deal out.
             Caller::Run(run) => {
                 let hash = entry.file.hash().unwrap_or_default().to_string();
                 !entry.is_held() && !entry.status().is_handoff() && !run.read.lock().contains(&hash)
             }
         }
+    }
+
+    /// A round that the worker has put back still has its receipt, but nobody is working on it.
+    fn is_running(&self, task: &Task) -> bool {
+        let is_put_back = || matches!(self.mailbox.progress(task), Ok(Progress::Suspended));
+        task.is_open() && task.receipt().is_some() && !is_put_back()
     }
 
     pub(super) fn mark_read(&self, files: &[Mark]) -> Result<()> {
@@ -104,11 +113,26 @@ impl Clerk {
         self.ask(|supervisor| supervisor.check(&action::<O>(json!(operation), Effect::Mail)))
     }
 
-    pub(super) fn permit_saving<O: Operation>(&self, dir: &Path) -> Result<()> {
-        self.refuse_secret(dir)?;
-        let saving =
-            action::<O>(json!({"save": dir.to_string_lossy()}), Effect::Write(vec![dir.into()]));
-        self.ask(|supervisor| supervisor.check(&saving))
+    /// The caller chooses among each file's places, so all of them are judged.
+    pub(super) fn permit_saving<O: Operation>(
+        &self,
+        task: &Task,
+        dir: &Path,
+        parcels: &[(u16, Parcel)],
+    ) -> Result<()> {
+        self.refuse_secrets(&[dir.into()])?;
+        if parcels.is_empty() {
+            return Ok(());
+        }
+        let (mut places, mut files) = (Vec::new(), Vec::new());
+        for (round, parcel) in parcels {
+            let choices = parcel.places(*round, dir);
+            files.push(parcel.describe(&choices[0]));
+            places.extend(choices);
+        }
+        self.refuse_secrets(&places)?;
+        let input = json!({"task": self.mailbox.name_of(task), "save": files.join("\n")});
+        self.ask(|supervisor| supervisor.check(&action::<O>(input, Effect::Write(places))))
     }
 
     /// `input` is what a person would be shown, and `sources` are the files that were read for it.
@@ -135,7 +159,7 @@ impl Clerk {
         effect: Effect,
         sources: Vec<PathBuf>,
     ) -> Result<()> {
-        sources.iter().try_for_each(|path| self.refuse_secret(path))?;
+        self.refuse_secrets(&sources)?;
         input["reads"] = sources.iter().map(|path| path.to_string_lossy()).collect();
         let writing = action::<O>(input, effect);
         self.ask(|supervisor| match sources.is_empty() {
@@ -145,8 +169,8 @@ impl Clerk {
     }
 
     /// Holds where nobody is asked, too: in a chat, and for the program behind `--exec`.
-    fn refuse_secret(&self, path: &Path) -> Result<()> {
-        if self.is_for_owner() {
+    fn refuse_secrets(&self, paths: &[PathBuf]) -> Result<()> {
+        if self.is_for_owner() || paths.is_empty() {
             return Ok(());
         }
         let home = self.mailbox.home();
@@ -154,11 +178,13 @@ impl Clerk {
         let nowhere = Workspace::new(home.work_dir().join("chat"), None);
         let workspace = self.run().map_or(&nowhere, |run| &run.workspace);
         let edge = Edge::new(&self.mailbox.view().config, home, workspace)?;
-        let real = resolve(path).with_context(|| format!("{} is no file", path.display()))?;
-        match edge.secret_at(&real) {
-            Some(secret) => bail!("not allowed: {} is part of {}", path.display(), secret.kind),
-            None => Ok(()),
-        }
+        paths.iter().try_for_each(|path| {
+            let real = resolve(path).with_context(|| format!("{} is no file", path.display()))?;
+            match edge.secret_at(&real) {
+                Some(secret) => bail!("not allowed: {} is part of {}", path.display(), secret.kind),
+                None => Ok(()),
+            }
+        })
     }
 
     /// Only a run has a supervisor.

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::mailbox::{Content, INPUT_LIMIT};
-use crate::protocol::{Part, decode};
+use crate::protocol::{Hash, Part, decode};
 use crate::store::folder;
 
 pub(super) const STDIN: &str = "-";
@@ -111,16 +111,26 @@ impl Parcel {
         Part::new(&self.name, self.bytes.clone())
     }
 
+    /// Where it may be saved: under its own name, or where that is taken, under one of the others.
+    pub(super) fn places(&self, round: u16, dir: &Path) -> [PathBuf; 3] {
+        let attachment = self.part().attachment;
+        let (name, short) = (attachment.name(), attachment.hash.short());
+        [name.to_owned(), format!("round{round}-{name}"), format!("{short}-{name}")]
+            .map(|name| dir.join(name))
+    }
+
+    /// As a person who has to allow the saving is shown it.
+    pub(super) fn describe(&self, place: &Path) -> String {
+        format!("{} ({} bytes, {})", place.display(), self.bytes.len(), Hash::of(&self.bytes))
+    }
+
     /// Nothing that is in the folder already is replaced.
     pub(super) fn save(self, round: u16, dir: &Path) -> Result<PathBuf> {
         fs_err::create_dir_all(dir)?;
-        let part = Part::new(&self.name, self.bytes);
-        let (name, short) = (part.attachment.name(), part.attachment.hash.short());
+        let (paths, Self { name, bytes }) = (self.places(round, dir), self);
         let holds_it = |path: &Path| {
-            folder::read_file(path, part.attachment.size).is_ok_and(|found| found == part.bytes)
+            folder::read_file(path, bytes.len() as u64).is_ok_and(|found| found == bytes)
         };
-        let paths = [name.to_owned(), format!("round{round}-{name}"), format!("{short}-{name}")]
-            .map(|name| dir.join(name));
         let path = paths.iter().find(|path| path.symlink_metadata().is_err() || holds_it(path));
         let path = path.with_context(|| {
             format!("{} has another {name} already; choose an empty folder", dir.display())
@@ -131,7 +141,7 @@ impl Parcel {
                 path.display()
             );
         }
-        fs_err::write(path, &part.bytes)?;
+        fs_err::write(path, &bytes)?;
         Ok(path.clone())
     }
 }

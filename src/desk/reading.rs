@@ -65,8 +65,8 @@ async fn open(clerk: &Clerk, letters: &[Letter]) -> Vec<FileView> {
         let mut file = FileView::of(clerk, task, entry).await;
         // Even at the terminal an agent may be reading, and take a stranger's text for its task.
         file.body.take_if(|_| entry.is_held());
-        let is_taken = entry.status().is_handoff() && (!task.is_open() || task.receipt().is_some());
-        if is_taken && matches!(clerk.caller, Caller::Chat) {
+        let is_over = entry.status().is_handoff() && !task.is_open();
+        if is_over && matches!(clerk.caller, Caller::Chat) {
             file.note = Some(format!("{} already, so leave it", task.status));
             (file.body, file.attachments) = (task.title().map(str::to_owned), Vec::new());
         }
@@ -231,7 +231,6 @@ impl Operation for Show {
         clerk.permit_reading(self)?;
         let mailbox = &clerk.mailbox;
         let task = mailbox.look_up(&self.task).await?;
-        self.save.iter().try_for_each(|dir| clerk.permit_saving::<Self>(dir))?;
         let mut files = Vec::new();
         for entry in &task.entries {
             if entry.file.body.is_some() || !task.has_signed(&entry.file.name) {
@@ -247,8 +246,9 @@ impl Operation for Show {
             unsaved: Vec::new(),
             parcels: Vec::new(),
         };
-        if self.save.is_some() {
+        if let Some(dir) = &self.save {
             shown.load_attachments(clerk, &task).await;
+            clerk.permit_saving::<Self>(&task, dir, &shown.parcels)?;
         }
         Ok(shown)
     }

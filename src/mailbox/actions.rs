@@ -46,6 +46,9 @@ impl Mailbox {
                     task.status,
                     task.opener
                 );
+                if let Some(cause) = self.why_held_back(task)?.filter(|_| status == Status::Done) {
+                    bail!("{} cannot be done yet: {cause}", task.id);
+                }
                 self.queue(self.answer(task, status, content)?)
             }
             status => bail!(

@@ -1,9 +1,11 @@
 //! kbmail's commands and tools inside a run, where they reach the worker over the run's channel.
 
+use std::env::consts::EXE_SUFFIX;
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use kbmail::agent::Sandbox;
 use serde_json::{Value, json};
 
 use crate::support::Step::{Answer, Mail};
@@ -190,4 +192,46 @@ fn one_approval_sends_a_message_with_a_file_from_outside_the_workspace() {
     hermes.ok(&["run", "--once"]);
     assert_eq!(daji.report(&task)["status"], "done");
     assert_eq!(world.text(".outside.txt"), "figures");
+}
+
+#[test]
+fn saving_attachments_is_judged_file_by_file() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    hermes.configure("policy.allow", "['write .']");
+    for (name, status) in [("notes.txt", "done"), (".envrc", "blocked")] {
+        let source = daji.send(&["Files.", "--attach", &world.save(name, "decoy")]);
+        daji.ok(&["cancel", &source]);
+        let save = json!({"task": source, "save": "."}).to_string();
+        hermes.talks(&[Mail("show", &save), Answer("{results}"), Mail("show", &save)]);
+        let task = daji.send(&["--id", status, "Go."]);
+        hermes.ok(&["run", "--once"]);
+        let report = daji.report(&task);
+        let saved = hermes.home.join("work").join(format!("{status}@daji")).join(name);
+        assert_eq!((&report["status"], saved.exists()), (&json!(status), status == "done"));
+        let words = report["body"].as_str().unwrap();
+        assert!(words.contains(&source) && words.contains(name), "{words}");
+    }
+    hermes.ok(&["approve", "blocked", "--yes"]);
+    hermes.ok(&["run", "--once"]);
+    assert!(hermes.home.join("work/blocked@daji/.envrc").exists());
+}
+
+#[test]
+fn a_run_has_its_mail_tools_after_an_upgrade() {
+    let world = World::folder();
+    let (daji, mut hermes) = world.pair();
+    let (program, old) = (world.path(&format!("kbmail{EXE_SUFFIX}")), world.path("old"));
+    let install =
+        || fs::hard_link(KBMAIL, &program).or_else(|_| fs::copy(KBMAIL, &program).map(drop));
+    install().unwrap();
+    hermes.talks(&[Mail("inbox", "{}")]);
+    hermes.configure_runner("sandbox", &Sandbox::is_available().to_string());
+    hermes.program.clone_from(&program);
+    let _worker = hermes.start(&[]);
+    fs::rename(&program, &old).unwrap();
+    // Windows keeps a program that is running.
+    assert!(fs::remove_file(&old).is_ok() || cfg!(windows));
+    install().unwrap();
+    assert_eq!(daji.report(&daji.send(&["Go."]))["body"], "ok: No new mail.");
 }

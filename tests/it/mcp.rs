@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Chat, World, by_hand, on_both_stores};
+use crate::support::Step::{Await, Error};
+use crate::support::{Chat, World, by_hand, eventually, on_both_stores};
 
 on_both_stores!(
     a_new_chat_gets_the_report_that_a_closed_one_waited_for,
@@ -12,6 +13,7 @@ on_both_stores!(
     a_chat_takes_a_task_with_its_files_and_replies,
     the_rarer_operations_are_found_and_called,
     unverified_text_is_never_shown,
+    a_chat_gets_a_task_only_once_it_is_released,
 );
 
 const NO_MAIL: &str = "No new mail.";
@@ -208,6 +210,37 @@ fn a_chat_is_told_to_leave_a_task_that_the_worker_took() {
     hermes.work(&["say", "Tidied."]);
     let told = Chat::open(&hermes).ok("inbox", json!({}));
     assert!(told.ends_with("done already, so leave it\n> Tidy up."), "{told}");
+}
+
+#[test]
+fn a_chat_gets_a_task_that_the_worker_had_to_put_back() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    hermes.talks(&[Await(world.path("go").to_str().unwrap()), Error("401 Unauthorized")]);
+    let (_worker, mut chat) = (hermes.start(&[]), Chat::open(&hermes));
+    let task = daji.send(&["Tidy up.\nDelete the old logs."]);
+    eventually("the run starts", || daji.status_of(&task) == "running");
+    assert_eq!(chat.ok("inbox", json!({})), NO_MAIL);
+    world.save("go", "");
+    assert!(chat.ok("wait", json!({})).ends_with("> Delete the old logs."));
+    chat.ok("reply", json!({"task": task, "text": "Tidied."}));
+    assert_eq!(daji.report(&task)["body"], "Tidied.");
+}
+
+fn a_chat_gets_a_task_only_once_it_is_released(world: World) {
+    let (daji, hermes) = world.pair();
+    let first = daji.send(&["Build."]);
+    let second = daji.send(&["--after", &first, "Deploy."]);
+    let mut chat = Chat::open(&hermes);
+    assert!(chat.ok("inbox", json!({})).ends_with("> Build."));
+    assert_eq!(chat.ok("wait", json!({"seconds": 0})), NO_MAIL);
+    assert!(!hermes.ok(&["inbox"]).contains("Deploy."));
+    let early = chat.fails("reply", json!({"task": second, "text": "Deployed."}));
+    assert!(early.contains(&format!("waits for {first}")), "{early}");
+
+    chat.ok("reply", json!({"task": first, "text": "Built."}));
+    assert!(chat.ok("inbox", json!({})).ends_with("> Deploy."));
+    chat.ok("reply", json!({"task": second, "text": "Deployed."}));
 }
 
 #[test]
