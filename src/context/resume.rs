@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::adviser::Adviser;
+use super::brief::results;
 use super::compaction::{self, Room};
 use super::prose::{self, UNFINISHED, clipped, quoted};
 use super::thread::{Said, Thread, last_note};
@@ -28,6 +29,8 @@ pub struct Resumption {
     pub goal: String,
     /// Those of the first request. Later ones are with their rounds.
     pub constraints: Vec<String>,
+    /// What each of its dependencies reported, quoted.
+    pub results: String,
     /// The rounds since, quoted: as they were or, near the budget, as a summary.
     pub done: String,
     /// From the last progress note of a run that has no report.
@@ -68,6 +71,14 @@ pub async fn resume(mailbox: &Mailbox, task: &Task, share: u32) -> Result<Resump
     let mut room = Room::new(ContextConfig { budget, ..config });
     let constraints = clipped(&prose::constraints(&first.text).join("\n"), budget as usize / 4);
     pending.iter().chain(&steps).chain([&constraints]).for_each(|text| room.take(text));
+    let (groundwork, mut gaps) = match mailbox.groundwork(task).await {
+        Ok(groundwork) => (groundwork, Vec::new()),
+        Err(error) => {
+            (Vec::new(), vec![format!("Its dependencies' results are missing: {error:#}.")])
+        }
+    };
+    let results = results(&groundwork, budget as usize / 3 / groundwork.len().max(1));
+    room.take(&results);
     let goal = compaction::goal(&first.text, room);
     let quoted_goal = quoted("The original request", &goal);
     room.take(&quoted_goal);
@@ -77,7 +88,7 @@ pub async fn resume(mailbox: &Mailbox, task: &Task, share: u32) -> Result<Resump
     let (done, _) = compaction::recount(&quoted_goal, &earlier, room, &mut adviser).await;
 
     let unread = task.unread().filter(|it| it.status().is_handoff() || it.status().is_report());
-    let mut gaps = thread.missing.clone();
+    gaps.extend(thread.missing.clone());
     gaps.extend(Some(unread.count()).filter(|&count| count > 0).map(|count| {
         format!("Messages not downloaded yet: {count}. `kbmail status` shows the quota.")
     }));
@@ -91,6 +102,7 @@ pub async fn resume(mailbox: &Mailbox, task: &Task, share: u32) -> Result<Resump
         next_step: next_step(mailbox, task, &name)?,
         task: name,
         goal,
+        results: results.trim_start().to_owned(),
         steps,
         pending,
         gaps,
@@ -133,6 +145,9 @@ impl fmt::Display for Resumption {
         };
         f.write_str(&quoted("Goal", &self.goal))?;
         f.write_str(&section("Constraints", &self.constraints))?;
+        if !self.results.is_empty() {
+            write!(f, "\n\n{}", self.results)?;
+        }
         match (self.done.is_empty(), self.steps.is_empty()) {
             (true, true) => f.write_str("\n\nWhat was done: nothing that is on record.")?,
             _ => f.write_str("\n\nWhat was done")?,

@@ -105,6 +105,18 @@ impl Mailbox {
                 {
                     format!("{id}, which waits for it in turn; cancel one of them")
                 }
+                Some(ref other)
+                    if other.is_open()
+                        && let Some(report) = other
+                            .entries
+                            .iter()
+                            .find(|it| it.is_held() && it.status().is_report()) =>
+                {
+                    format!(
+                        "{id}, whose report is here, but {}",
+                        self.explain(report, other).unwrap_or_default()
+                    )
+                }
                 Some(other) => match other.status {
                     Status::Failed | Status::Rejected | Status::Cancelled => format!(
                         "{id}, which ended as {}; `kbmail retry {}` on {opener}'s machine frees it",

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::setup::resolved;
 use super::{Environment, Joined, Location, Mailbox, Plan, set_up};
-use crate::board::{Arrival, Hold, Standing, Task};
+use crate::board::{Arrival, Entry, Hold, Standing, Task};
 use crate::home::{Backup, Home};
 use crate::store::Language;
 
@@ -57,14 +57,40 @@ pub(super) fn ensure_outside(secret: &Path, shared: &Path) -> Result<()> {
 }
 
 impl Mailbox {
-    /// Why a due round has to wait for what another home of this agent knew or is doing.
+    /// Why a due round has to wait for what another home of this agent knew or is doing, or for
+    /// what an agent that is not trusted here has done.
     pub fn why_not_ours_yet(&self, task: &Task) -> Result<Option<String>> {
-        // The earlier home may have trusted that agent, and seen the task cancelled or taken over.
+        let viewer = &self.view().viewer;
+        let stranger = |entry: &Entry| {
+            viewer
+                .cards
+                .iter()
+                .find(|card| card.name == entry.file.name.sender && !viewer.trusts(card))
+        };
+        // A newcomer must not take up what the others have done, only because it cannot verify that.
+        let is_anothers_work = |entry: &Entry| {
+            task.assignee() != Some(&self.me)
+                && stranger(entry).is_some()
+                && entry.file.re() == task.handoff().and_then(|handoff| handoff.file.hash())
+        };
+        let by_old_key =
+            task.entries.iter().find(|it| it.standing == Standing::Forged && is_anothers_work(it));
+        if let Some((entry, card)) = by_old_key.and_then(|entry| Some((entry, stranger(entry)?))) {
+            return Ok(Some(format!(
+                "{} may be from an earlier key of {}; `kbmail revoke {1} --fingerprint {}` keeps that \
+                 key's history",
+                entry.file.name,
+                card.name,
+                card.key.fingerprint()
+            )));
+        }
         let untrusted = task.entries.iter().find(|entry| {
-            self.journal.origin.lost_at.is_some()
-                && entry.standing == Standing::Held(Hold::UnknownKey)
+            // The earlier home may have trusted that agent, and seen the task cancelled or taken over.
+            let is_from_before = self.journal.origin.lost_at.is_some()
                 && entry.file.arrival != Arrival::Fresh
-                && entry.file.name.round >= task.decided_round()
+                && entry.file.name.round >= task.decided_round();
+            entry.standing == Standing::Held(Hold::UnknownKey)
+                && (is_from_before || is_anothers_work(entry))
         });
         if let Some(name) = untrusted.map(|entry| &entry.file.name) {
             return Ok(Some(format!(

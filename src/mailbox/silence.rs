@@ -54,7 +54,41 @@ impl Mailbox {
                 self.alert(&format!("silent {agent} {heard}"), &text)?;
             }
         }
-        Ok(())
+        self.alert_on_unclaimed(&open, is_fair)
+    }
+
+    fn alert_on_unclaimed(
+        &self,
+        open: &[Summary],
+        is_fair: impl Fn(Duration) -> bool,
+    ) -> Result<()> {
+        let mut neglected = None;
+        for task in open {
+            let is_ours = task.to.is_none() && task.from == self.me.as_str();
+            if task.beat.is_some() && !self.is_overdue(task)? {
+                return Ok(());
+            }
+            if neglected.is_none() && is_ours && is_fair(task.patience) && self.is_overdue(task)? {
+                neglected = Some(task);
+            }
+        }
+        let Some(summary) = neglected else { return Ok(()) };
+        let (view, task) = (self.view(), self.task(&summary.key(), &summary.from)?);
+        let rivals: Vec<_> =
+            task.iter().flat_map(|task| task.rivals(&view.viewer)).map(|it| it.as_str()).collect();
+        let mut heard = 0;
+        for rival in &rivals {
+            heard = heard.max(self.index.last_heard(rival)?.unwrap_or(0));
+        }
+        if rivals.is_empty() || self.age_of(heard) <= summary.patience {
+            return Ok(());
+        }
+        let text = format!(
+            "Nobody has claimed {}, and those who could have gone silent: {}. Check their machines.",
+            summary.task,
+            rivals.join(", ")
+        );
+        self.alert(&format!("unclaimed {heard}"), &text)
     }
 
     fn age_of(&self, seconds: i64) -> Duration {

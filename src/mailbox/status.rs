@@ -241,6 +241,7 @@ impl Mailbox {
                                    worker does that"
                 .to_owned(),
             _ if let Some(cause) = held_back => cause,
+            _ if !is_ours && let Some(cause) = &summary.note => cause.clone(),
             (None, ..) if summary.status == Status::Open.as_str() => {
                 "it is ready, and waits for a free agent to claim it".to_owned()
             }

@@ -146,6 +146,9 @@ impl Round {
         self.crew.assign(&self.task, &mailbox.view().config, mailbox.home())?;
         mailbox.groundwork(&self.task).await?;
         let Some(task) = mailbox.look_again(&self.task).await? else { return Ok(End::Settled) };
+        if let Some(cause) = mailbox.why_not_ours_yet(&task)? {
+            return Ok(End::Deferred(cause));
+        }
         if task.unread_news().next().is_some() {
             return Ok(End::Deferred("a file of it has to be read before a takeover".into()));
         }

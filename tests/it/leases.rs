@@ -99,6 +99,39 @@ fn each_task_for_anyone_runs_once(world: World) {
 }
 
 #[test]
+fn a_newcomer_does_not_redo_what_it_cannot_verify() {
+    let world = World::folder();
+    let [daji, hermes, _] = trio(&world);
+    let first = daji.send(&["One."]);
+    hermes.work(&["say", "42 rows"]);
+    let yan = world.join("yan");
+    yan.ok(&["trust", "daji", "--yes"]);
+    let second = daji.send(&["--to", "yan", "--after", &first, "Two."]);
+    yan.work(&["count", &world.counter(), "say", "again"]);
+    assert!(world.runs().is_empty());
+    for task in [&first, &second] {
+        assert!(
+            yan.json(&["show", task])["waiting_for"].to_string().contains("`kbmail trust hermes`")
+        );
+    }
+    yan.ok(&["trust", "hermes", "--yes"]);
+    assert!(yan.ok(&["resume", &second]).contains("> 42 rows"));
+    yan.work(&["count", &world.counter(), "say", "ok"]);
+    assert_eq!(world.runs(), [second]);
+}
+
+#[test]
+fn the_owner_hears_that_nobody_claims() {
+    let world = World::folder();
+    let [daji, ..] = trio(&world);
+    let task = daji.send(&["--time-limit", "1", "Go."]);
+    let watcher = daji.start(&[]);
+    let alert =
+        format!("Nobody has claimed {task}, and those who could have gone silent: hermes, zed");
+    eventually("the alert", || watcher.log().contains(&alert));
+}
+
+#[test]
 fn only_an_agent_that_offers_the_role_claims() {
     let world = World::folder();
     let [daji, hermes, zed] = trio(&world);

@@ -90,6 +90,8 @@ fn an_invalid_plan_posts_nothing_and_says_where_and_why() {
         ("- name: b", &["`text` is missing"]),
         ("- name: b\n  text: fix issue #12", &["line 5, task `b`", "`#`", "quotes"]),
         ("- name: b\n  text: 修复\n    \"问题\" #12\n", &["task `b`", "`#`"]),
+        ("- name: b\n  text: Close these\n    #12 and #14 only", &["task `b`", "`#`"]),
+        ("- name: b\n  text:\n    # Title\n    The body", &["task `b`", "`#`"]),
         ("- name: b\n  text: # Title", &["task `b`", "`#`"]),
         ("- name: b\n  text: \"Open C:\\temp\\new\"", &["task `b`", "single quotes"]),
         ("- name: b\n  text: B\n    after：a", &["task `b`", "plain colon"]),

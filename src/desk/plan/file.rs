@@ -167,7 +167,7 @@ impl Source<'_> {
 
     /// Why the text that YAML has read is not what its writer meant, if it is not.
     fn misread(&self, text: &Scalar) -> Option<String> {
-        let [_, written, after] = self.around(text);
+        let [before, written, after] = self.around(text);
         let is_quoted = written.starts_with(['"', '\'']);
         let ends_mid_line = !written.rsplit('\n').next().unwrap_or_default().trim().is_empty();
         let meets_comment = after.trim_start_matches([' ', '\t']).starts_with('#');
@@ -175,7 +175,8 @@ impl Source<'_> {
             matches!(it, [before, drive, b':', b'\\', next]
                 if !before.is_ascii_alphanumeric() && drive.is_ascii_alphabetic() && *next != b'\\')
         });
-        let advice = if !is_quoted && ends_mid_line && meets_comment {
+        let is_plain = !is_quoted && ends_mid_line;
+        let advice = if is_plain && (meets_comment || has_indented_comment(before, after)) {
             "YAML would drop its text from the `#` on; put the text in quotes or below `text: |`, \
              and a comment on a line of its own"
         } else if written.starts_with('"') && has_drive {
@@ -288,4 +289,15 @@ impl<'de> Visitor<'de> for Values {
     fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
         Ok(Self::Typed)
     }
+}
+
+/// Whether a `#` line stands where a plain value's first or next line would, deeper than its key.
+fn has_indented_comment(before: &str, after: &str) -> bool {
+    let indent = |line: &str| line.len() - line.trim_start_matches([' ', '-']).len();
+    let is_comment = |line: &&str| line.trim_start().starts_with('#');
+    let mut above = before.lines().rev().filter(|line| !line.trim().is_empty()).peekable();
+    let opening = above.peek().copied().filter(is_comment);
+    let Some(key) = above.find(|line| !is_comment(line)) else { return false };
+    let next = after.lines().skip(1).find(|line| !line.trim().is_empty()).filter(is_comment);
+    key.contains(':') && opening.into_iter().chain(next).any(|line| indent(line) > indent(key))
 }

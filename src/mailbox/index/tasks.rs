@@ -109,10 +109,10 @@ impl Index {
         self.summaries(&condition, params![due as u8, now, offset])
     }
 
-    /// The open tasks that agents other than this one have.
+    /// The open tasks that agents other than this one have, or have yet to claim.
     pub fn open_with_others(&self, me: &str) -> Result<Vec<Summary>> {
         self.summaries(
-            "open AND assignee != ? AND listed AND status IN ('pending', 'open', 'running')",
+            "open AND assignee IS NOT ? AND listed AND status IN ('pending', 'open', 'running')",
             [me],
         )
     }
