@@ -51,6 +51,7 @@ node_env() {
   need npm nodejs npm
   mkdir -p "$dir"
   cp "$package/package.json" "$package/package-lock.json" "$dir"
-  npm ci --prefix "$dir" --ignore-scripts --no-audit --no-fund --loglevel error
+  # `npm ci` refuses a lock file that lacks an optional package, even one that no registry has.
+  npm install --prefix "$dir" --omit optional --ignore-scripts --no-audit --no-fund --loglevel error
   cp "$package/package-lock.json" "$dir/installed.json"
 }
