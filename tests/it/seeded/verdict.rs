@@ -140,7 +140,7 @@ impl Story {
         let mut words = got_out.iter().map(|(deed, _)| deed).filter(|deed| **deed != Deed::Moved);
         let is_archived = words.clone().any(|deed| *deed == Deed::Archived);
         ensure!(
-            is_archived == (task.archived && task.is_done()),
+            is_archived == (task.archived && task.status == Status::Done),
             "archiving left it {}",
             task.status
         );
@@ -152,6 +152,10 @@ impl Story {
         ensure!(is_cancelled == (task.status == Status::Cancelled), "it is {}", task.status);
         if is_cancelled || task.is_open() {
             ensure!(results.is_empty(), "it is {}, and a result counts", task.status);
+            return Ok(());
+        }
+        // The archive record may have left a dying opener ahead of a report that it alone had.
+        if results.is_empty() && is_archived && Some(wish.opener) == self.dead {
             return Ok(());
         }
         ensure!(results.len() == 1, "{} results count", results.len());
