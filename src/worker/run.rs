@@ -240,8 +240,6 @@ impl<'a> Run<'a> {
             return self.round.fail(&cause, self.watch.tokens());
         }
         self.round.mailbox.pause_for(cause)?;
-        let key = format!("paused {} {cause}", self.round.mailbox.clock().local().date_naive());
-        self.round.mailbox.alert(&key, &format!("runs are paused, since {cause}"))?;
         let text = format!("{PAUSED}{cause}");
         let latest = self.round.task.notes().next_back().and_then(|note| note.file.message());
         if latest.is_none_or(|note| note.body != text) {

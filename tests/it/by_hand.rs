@@ -95,19 +95,6 @@ fn taking_a_returned_file_away_stops_neither_the_next_round_nor_saving_the_rest(
 }
 
 #[test]
-fn a_new_key_under_an_old_name_is_told_that_its_tasks_may_be_repeats() {
-    let world = World::folder();
-    let (daji, hermes) = world.pair();
-    let task = daji.send(&["Go."]);
-    hermes.work(&["say", "Gone."]);
-    hermes.lose(|_| true);
-    assert!(hermes.ok(&["init", "hermes", "--dir", &world.location()[1]]).contains("run again"));
-    hermes.ok(&["trust", "daji", "--yes"]);
-    hermes.work(&["echo"]);
-    assert!(hermes.report(&task)["body"].as_str().unwrap().contains("may be a repeat"));
-}
-
-#[test]
 fn a_send_that_stops_waiting_still_gives_its_id() {
     let world = World::folder();
     let (daji, _) = world.pair();

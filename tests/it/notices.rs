@@ -86,7 +86,7 @@ fn every_service_gets_signed_text_that_mentions_nobody() {
          [bank]（http://thief.example)"
     );
     for service in services {
-        assert_eq!(bots.messages(service), [expected.clone()], "{service}");
+        assert_eq!(bots.messages(service), [&*expected], "{service}");
     }
 
     let long = "一行\"字\n".repeat(1800);

@@ -165,8 +165,10 @@ fn a_lost_or_damaged_index_is_rebuilt(world: World) {
     }
 }
 
-/// Ways to damage an index, each given its file and its log.
-const HARMS: [fn(&mut Vec<u8>, &mut Vec<u8>); 7] = [
+/// A way to damage an index, given its file and its log.
+type Harm = fn(&mut Vec<u8>, &mut Vec<u8>);
+
+const HARMS: [Harm; 7] = [
     |file, _| file.truncate(file.len() / 2),
     |file, _| file.truncate(4096),
     |file, _| file[4096..].fill(0x5a),
