@@ -40,6 +40,9 @@ pub async fn memory(desk: &Desk, command: Command, screen: Screen) -> Result<()>
             if !added.new {
                 note("That was known already.");
             }
+            if let Some(text) = &added.note {
+                note(text);
+            }
             screen.result(&added, || added.memory.name.id.clone())
         }
         Command::List(mut all) => list(&busy("Looking", desk.call(&mut all)).await?, screen),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::adviser::Adviser;
 use super::compaction::{self, Room};
 use super::prose::{clipped, quoted};
-use super::selector;
+use super::selector::{self, Selection};
 use super::thread::{Said, Thread};
 use crate::board::Task;
 use crate::mailbox::Mailbox;
@@ -67,25 +67,25 @@ pub async fn brief(mailbox: &Mailbox, task: &Task, setting: &Setting<'_>) -> Res
         ruling: ruling(mailbox, task).await?,
         is_abridged: false,
     };
-    // Both may be added once the rest is written.
-    writer.room.take(&format!("{REPEAT}{}", writer.pointer()));
     let opening = framing(mailbox, task, setting);
-    let (_, room) = writer.essentials(&opening, Session::default());
+    let (_, room) = writer.essentials(&opening, "", Session::default());
 
     let mut adviser = Adviser::new(view.config.model.as_ref());
     let mut requests = vec![&*request.text, &*thread.said[0].text];
     requests.dedup();
     let workspace = task.terms().workspace.as_ref();
-    let memory = selector::select(mailbox, &requests, workspace, room.left() / 2, &mut adviser);
-    let memory = memory.await.unwrap_or_else(|error| {
+    let given = setting.session.unwrap_or_default().recalled;
+    let selection = selector::select(mailbox, &requests, workspace, given, room, &mut adviser);
+    let Selection { chosen: memory, withdrawn } = selection.await.unwrap_or_else(|error| {
         tracing::warn!("{} goes without memory: {error:#}", task.id);
-        Vec::new()
+        Selection::default()
     });
 
     let mut news = None;
     if let Some(session) = setting.session {
-        let unheard = memory.iter().filter(|it| !session.recalled.contains(&it.memory.name.id));
-        news = Some(writer.write("", &selector::told(unheard), session, &mut adviser).await);
+        let unheard = memory.iter().filter(|it| !given.contains(&it.memory.name.id));
+        let changes = selector::retracted(&withdrawn) + &selector::told(unheard);
+        news = Some(writer.write("", &changes, session, &mut adviser).await);
         // The whole brief is only for a session that fails to load.
         adviser = Adviser::new(None);
     }
@@ -97,9 +97,9 @@ pub async fn brief(mailbox: &Mailbox, task: &Task, setting: &Setting<'_>) -> Res
 
     let history = writer.is_abridged.then(|| {
         let rounds: String = thread.said.iter().map(Said::quoted).collect();
-        Part::new(HISTORY, (results(setting, usize::MAX) + &rounds).trim_start().into())
+        Part::new(HISTORY, (results(setting.groundwork, usize::MAX) + &rounds).trim_start().into())
     });
-    let mut recalled = setting.session.unwrap_or_default().recalled.to_vec();
+    let mut recalled: Vec<_> = given.iter().filter(|id| !withdrawn.contains(id)).cloned().collect();
     recalled.extend(memory.into_iter().map(|entry| entry.memory.name.id));
     recalled.sort();
     recalled.dedup();
@@ -115,10 +115,9 @@ pub async fn errand(
 ) -> String {
     let config = &mailbox.view().config;
     let (mut adviser, room) = (Adviser::new(config.model.as_ref()), Room::new(config.context));
-    let memory =
-        selector::select(mailbox, &[request], workspace, room.left() / 2, &mut adviser).await;
+    let memory = selector::select(mailbox, &[request], workspace, &[], room, &mut adviser).await;
     let memory = memory.inspect_err(|error| tracing::warn!("going without memory: {error:#}"));
-    format!("{instructions}{}\n\n{request}", selector::told(&memory.unwrap_or_default()))
+    format!("{instructions}{}\n\n{request}", selector::told(&memory.unwrap_or_default().chosen))
 }
 
 struct Writer<'a> {
@@ -139,8 +138,16 @@ struct Essentials {
     request: String,
 }
 
-impl Writer<'_> {
-    fn essentials(&mut self, opening: &str, session: Session) -> (Essentials, Room) {
+impl<'a> Writer<'a> {
+    /// The rounds between the first request and the open one that the session has not seen.
+    fn earlier(&self, session: Session) -> Vec<&'a Said<'a>> {
+        let (said, open) = (self.thread.said.iter().enumerate().skip(1), self.thread.request());
+        let earlier = said.filter(|(at, _)| !open.contains(at)).map(|(_, said)| said);
+        earlier.filter(|said| said.round() > session.round).collect()
+    }
+
+    /// The first request is sized last, so that it cannot crowd out rules or later constraints.
+    fn essentials(&mut self, opening: &str, memory: &str, session: Session) -> (Essentials, Room) {
         let open = &self.thread.said[self.thread.request()];
         let earlier = open[..open.len() - 1].iter().filter(|said| said.round() > session.round);
         let mut request: String = earlier.map(Said::quoted).collect();
@@ -150,6 +157,9 @@ impl Writer<'_> {
         };
         let mut room = self.room;
         [opening, &self.remarks, &request].into_iter().for_each(|text| room.take(text));
+        // The first two may be added once the rest is written.
+        [REPEAT, &self.pointer(), memory].into_iter().for_each(|text| room.take_within(text));
+        room.keep_for(&self.earlier(session));
 
         let first = &self.thread.said[0];
         let mut goal = String::new();
@@ -157,7 +167,7 @@ impl Writer<'_> {
             let kept = Said { text: compaction::goal(&first.text, room), ..*first };
             self.is_abridged |= kept.text != first.text;
             goal = kept.quoted();
-            room.take(&goal);
+            room.take_within(&goal);
         }
         (Essentials { goal, request }, room)
     }
@@ -169,22 +179,18 @@ impl Writer<'_> {
         session: Session<'_>,
         adviser: &mut Adviser<'_>,
     ) -> String {
-        let (Essentials { goal, request }, mut room) = self.essentials(opening, session);
-        room.take(memory);
-        let said = self.thread.said.iter().enumerate().skip(1);
-        let earlier = said.filter(|(at, _)| !self.thread.request().contains(at));
-        let earlier: Vec<_> =
-            earlier.map(|it| it.1).filter(|it| it.round() > session.round).collect();
+        let (Essentials { goal, request }, mut room) = self.essentials(opening, memory, session);
+        let earlier = self.earlier(session);
 
         let mut groundwork = String::new();
         if session.round == 0 {
-            groundwork = results(self.setting, usize::MAX);
+            groundwork = results(self.setting.groundwork, usize::MAX);
             if !room.has_plenty_for(&groundwork) && !groundwork.is_empty() {
                 let left = if earlier.is_empty() { room.left() } else { room.left() / 3 };
-                groundwork = results(self.setting, left / self.setting.groundwork.len());
+                groundwork = results(self.setting.groundwork, left / self.setting.groundwork.len());
                 self.is_abridged = true;
             }
-            room.take(&groundwork);
+            room.take_within(&groundwork);
         }
         let (rounds, is_summary) = compaction::recount(&goal, &earlier, room, adviser).await;
         self.is_abridged |= is_summary;
@@ -226,12 +232,12 @@ fn remarks(thread: &Thread, setting: &Setting) -> String {
 }
 
 /// What the dependencies' files hold, which of a long report is its opening.
-fn results(setting: &Setting, each: usize) -> String {
+pub(super) fn results(groundwork: &[Task], each: usize) -> String {
     let result = |dependency: &Task| {
         let heading = format!("Result of {}, which came first", dependency.id);
         Some(clipped(&quoted(&heading, &dependency.report()?.file.message()?.body), each))
     };
-    setting.groundwork.iter().filter_map(result).collect()
+    groundwork.iter().filter_map(result).collect()
 }
 
 /// What a person said to the agent's last request for permission, if that opened this work.

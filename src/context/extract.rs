@@ -44,6 +44,13 @@ impl Section {
         true
     }
 
+    /// Takes as many items as fit, and gives what they cost.
+    fn fill(&mut self, room: usize) -> usize {
+        let mut left = room;
+        while self.grow(&mut left) {}
+        room - left
+    }
+
     fn text(&self) -> Option<String> {
         let kept: Vec<_> = self.items[..self.kept].iter().rev().map(String::as_str).collect();
         let heading = match self.items.len() - self.kept {
@@ -57,10 +64,24 @@ impl Section {
     }
 }
 
-/// At most `room` tokens once it is quoted. Each item starts with its round.
-pub fn extract(earlier: &[&Said], mut room: usize) -> String {
-    let newest_first: Vec<_> =
-        earlier.iter().rev().map(|&said| (said, tokens::opening(&said.text, READ))).collect();
+fn newest_first<'a>(earlier: &[&'a Said<'a>]) -> Vec<(&'a Said<'a>, &'a str)> {
+    earlier.iter().rev().map(|&said| (said, tokens::opening(&said.text, READ))).collect()
+}
+
+fn constraints_in(messages: &[(&Said, &str)]) -> Section {
+    let asked: Vec<_> = messages.iter().copied().filter(|(said, _)| said.is_handoff()).collect();
+    Section::new("The sender's constraints", each(&asked, prose::constraints), LINE * 3)
+}
+
+/// What the sender's constraints take of a summary, up to `most`.
+pub fn cost_of_constraints(earlier: &[&Said], most: usize) -> usize {
+    constraints_in(&newest_first(earlier)).fill(most)
+}
+
+/// At most `room` tokens once it is quoted, of which constraints have the first `owed`. Each item
+/// starts with its round.
+pub fn extract(earlier: &[&Said], mut room: usize, owed: usize) -> String {
+    let newest_first = newest_first(earlier);
     let (asked, reports): (Vec<_>, Vec<_>) =
         newest_first.iter().copied().partition(|(said, _)| said.is_handoff());
     let (last, older) = reports.split_at(reports.len().min(1));
@@ -92,17 +113,15 @@ pub fn extract(earlier: &[&Said], mut room: usize) -> String {
         lines("Errors and fixes", troubles),
         lines("Solved", solved),
         lines("The sender's messages", each(&asked, unconstrained)),
-        Section::new("The sender's constraints", each(&asked, prose::constraints), LINE * 3),
+        constraints_in(&newest_first),
         lines("Pending", each(last, marked(UNFINISHED))),
         Section::new("Current work", each(last, |text| vec![text]), room / 4),
     ];
     let [.., constraints, _, current] = &mut sections;
+    room -= constraints.fill(owed.min(room));
     current.grow(&mut room);
     // A constraint binds however old it is, so these may take up to two thirds of what is left.
-    let mut share = room * 2 / 3;
-    room -= share;
-    while constraints.grow(&mut share) {}
-    room += share;
+    room -= constraints.fill(room * 2 / 3);
     while sections.iter_mut().rev().map(|it| it.grow(&mut room)).filter(|&grew| grew).count() > 0 {}
     sections.iter().filter_map(Section::text).collect::<Vec<_>>().join("\n")
 }

@@ -15,3 +15,4 @@ pub use brief::{Brief, Session, Setting, brief, errand, mark_as_repeat, question
 pub use compaction::summary_instructions;
 pub use prose::{clipped, quoted};
 pub use resume::{Resumption, resume};
+pub use selector::crowding;

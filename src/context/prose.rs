@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::memory::import::list_item;
+use crate::memory::import::{is_lead_in, list_item};
 use crate::tokens;
 
 /// Marks, separated by `|`. An English one has to be whole words, unless it ends in `*`.
@@ -70,22 +70,39 @@ pub fn sentences(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Word for word: whatever stands under a heading such as `Constraints:`, and each sentence that
-/// sounds like one.
+/// Word for word: whatever stands under a heading such as `Constraints:`, each sentence that
+/// sounds like one, and the list that such a sentence leads in to.
 pub fn constraints(text: &str) -> Vec<&str> {
     const HEADING: Marks = Marks("constraint*|requirement*|rules|约束|限制|要求|注意");
-    let (mut found, mut is_listing, mut has_items) = (Vec::new(), false, false);
+    /// More lines than this with no bullet are likelier a pasted log than a list.
+    const UNMARKED: usize = 10;
+    let (mut found, mut has_items) = (Vec::new(), false);
+    // In a list, how many more lines of it may lack a bullet.
+    let mut list: Option<usize> = None;
     for line in lines(text) {
-        let is_heading = line.starts_with('#') || line.trim_end_matches('*').ends_with([':', '：']);
-        if is_heading && (HEADING.open(line) || !CONSTRAINT.are_in(line)) {
-            (is_listing, has_items) = (HEADING.open(line), false);
-        } else if line.is_empty() {
-            is_listing &= !has_items;
-        } else if is_listing || HEADING.open(line) {
-            found.push(list_item(line).unwrap_or(line));
+        let is_title = line.starts_with('#');
+        let is_heading = is_title || is_lead_in(line);
+        let is_binding = |text: &str| CONSTRAINT.are_in(text);
+        if line.is_empty() {
+            list = list.map(|unmarked| if has_items { 0 } else { unmarked });
+        } else if let Some(item) = list.and(list_item(line)) {
+            found.push(item);
             has_items = true;
+        } else if is_heading && HEADING.open(line) {
+            (list, has_items) = (Some(usize::MAX), false);
+        } else if is_heading && (is_binding(line) || HEADING.are_in(line)) {
+            // The items may mean the opposite without it.
+            found.extend(sentences(line).filter(|it| is_binding(it) || line.ends_with(*it)));
+            (list, has_items) = (Some(if is_title { 0 } else { UNMARKED }), false);
+        } else if let Some(unmarked @ 1..) = list.filter(|_| !is_title) {
+            found.push(line);
+            (list, has_items) = (Some(unmarked - 1), true);
+        } else if HEADING.open(line) {
+            found.push(list_item(line).unwrap_or(line));
+            list = None;
         } else {
-            found.extend(sentences(line).filter(|sentence| CONSTRAINT.are_in(sentence)));
+            found.extend(sentences(line).filter(|it| is_binding(it)));
+            list = None;
         }
     }
     distinct(found)

@@ -1,8 +1,11 @@
 //! Chooses the memory for a brief: at most five entries, and none when unsure.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::adviser::Adviser;
+use super::compaction::Room;
 use super::prose::quoted;
 use crate::home::{Selector, Tier};
 use crate::mailbox::{Catalogue, Listed, Mailbox, Need, Recalled};
@@ -23,14 +26,23 @@ const QUERY_TOKENS: usize = 400;
 /// How many descriptions the model is shown.
 const SHORTLIST: usize = 100;
 
-/// `requests` are what the task asks for, the most pressing first.
+#[derive(Default)]
+pub struct Selection {
+    pub chosen: Vec<Recalled>,
+    /// The ids, among those given before, of entries that no longer stand.
+    pub withdrawn: Vec<String>,
+}
+
+/// `requests` are what the task asks for, the most pressing first. `given` are the ids that the
+/// agent's session has.
 pub async fn select(
     mailbox: &Mailbox,
     requests: &[&str],
     workspace: Option<&Label>,
-    room: usize,
+    given: &[String],
+    room: Room,
     adviser: &mut Adviser<'_>,
-) -> Result<Vec<Recalled>> {
+) -> Result<Selection> {
     let catalogue = mailbox.memories().await?;
     let applies = |entry: &&Listed| match entry.name.layer {
         Layer::Log => false,
@@ -39,42 +51,97 @@ pub async fn select(
     };
     let entries: Vec<_> = catalogue.entries().filter(applies).collect();
     let requests: Vec<_> = requests.iter().map(|it| tokens::opening(it, QUERY_TOKENS)).collect();
-    let standing = || entries.iter().copied().filter(|entry| entry.name.layer.is_standing());
-    let mut choice = Choice { catalogue: &catalogue, chosen: Vec::new(), too_long: 0, room };
+    let mut withdrawn = Vec::new();
+    for id in given {
+        if catalogue.is_withdrawn(id).await? {
+            withdrawn.push(id.clone());
+        }
+    }
+    let standing = standing(&entries, &requests.join("\n"));
+    let mut choice = Choice {
+        catalogue: &catalogue,
+        chosen: Vec::new(),
+        too_long: HashSet::new(),
+        for_notes: room.for_notes(),
+        for_standing: room.for_notes().max(room.for_what_binds()),
+    };
 
     let named = match mailbox.view().config.context.selector {
         Selector::Model if !entries.is_empty() => by_model(&entries, &requests, adviser).await,
         _ => None,
     };
-    choice.fill(standing(), KEPT_FOR_STANDING).await?;
+    // One of each first, so that many rules cannot crowd out the profile, nor the reverse.
+    for layer in [Layer::Rule, Layer::Profile] {
+        let of_layer: Vec<_> =
+            standing.iter().copied().filter(|it| it.name.layer == layer).collect();
+        choice.fill(&of_layer, MOST.min(choice.places_taken() + 1)).await?;
+    }
+    choice.fill(&standing, KEPT_FOR_STANDING).await?;
     match named {
-        Some(named) => choice.fill(named.into_iter(), MOST).await?,
+        Some(named) => choice.fill(&named, MOST).await?,
         None => {
             for request in requests {
                 choice.by_rank(&entries, request).await?;
             }
         }
     }
-    choice.fill(standing(), MOST).await?;
-    Ok(choice.chosen)
+    choice.fill(&standing, MOST).await?;
+    Ok(Selection { chosen: choice.chosen, withdrawn })
+}
+
+/// Rules and the profile: those most like the task first, however slightly, and then the newest.
+fn standing<'a>(entries: &[&'a Listed], task: &str) -> Vec<&'a Listed> {
+    let all: Vec<_> = entries.iter().copied().filter(|it| it.name.layer.is_standing()).collect();
+    let ranked = rank(task, all.iter().map(|entry| &*entry.name.about));
+    let mut seen = HashSet::new();
+    let order = ranked.iter().map(|hit| hit.at).chain(0..all.len());
+    order.filter(|&at| seen.insert(at)).map(|at| all[at]).collect()
+}
+
+/// A warning for whoever has added to `layer`, if it is meant for every brief and has outgrown one.
+pub async fn crowding(mailbox: &Mailbox, layer: Layer) -> Option<String> {
+    if !layer.is_standing() {
+        return None;
+    }
+    // The entry is written by now, so a failure here must not be reported as its own.
+    let catalogue = mailbox.memories().await.ok()?;
+    let listed = catalogue.list(|entry| entry.name.layer.is_standing(), usize::MAX).await;
+    let (standing, unread) = listed.ok()?;
+    let total = standing.len() + unread.len();
+    (total > MOST).then(|| {
+        format!(
+            "There are {total} rules and profile entries, and a brief holds at most {MOST}: those \
+             most like its task. Merge some, or forget some."
+        )
+    })
 }
 
 struct Choice<'a> {
     catalogue: &'a Catalogue<'a>,
     chosen: Vec<Recalled>,
-    /// Entries that did not fit have cost a download too, so they use up their places.
-    too_long: usize,
-    room: usize,
+    /// The ids of entries that did not fit. They have cost a download too, so use up their places.
+    too_long: HashSet<String>,
+    /// The tokens left if the next entry is a note, and if it is a rule or of the profile.
+    for_notes: usize,
+    for_standing: usize,
 }
 
 impl Choice<'_> {
-    fn has_place_among(&self, places: usize) -> bool {
-        self.chosen.len() + self.too_long < places && self.room >= SMALLEST
+    fn places_taken(&self) -> usize {
+        self.chosen.len() + self.too_long.len()
     }
 
-    async fn fill(&mut self, entries: impl Iterator<Item = &Listed>, places: usize) -> Result<()> {
-        for entry in entries.take(TRIES).collect::<Vec<_>>() {
-            if self.has_place_among(places) {
+    fn room_for(&self, entry: &Listed) -> usize {
+        if entry.name.layer.is_standing() { self.for_standing } else { self.for_notes }
+    }
+
+    fn has_place_for(&self, entry: &Listed, places: usize) -> bool {
+        self.places_taken() < places && self.room_for(entry) >= SMALLEST
+    }
+
+    async fn fill(&mut self, entries: &[&Listed], places: usize) -> Result<()> {
+        for entry in entries.iter().take(TRIES) {
+            if self.has_place_for(entry, places) {
                 self.take(entry).await?;
             }
         }
@@ -85,7 +152,10 @@ impl Choice<'_> {
         // The best that verified, so that a forged name cannot outshine the real ones.
         let mut best = None;
         for hit in rank(request, entries.iter().map(|it| &*it.name.about)).into_iter().take(TRIES) {
-            if !self.has_place_among(MOST) || !hit.is_sure() || !hit.is_near(best.unwrap_or(hit)) {
+            if !self.has_place_for(entries[hit.at], MOST)
+                || !hit.is_sure()
+                || !hit.is_near(best.unwrap_or(hit))
+            {
                 break;
             }
             if self.take(entries[hit.at]).await? {
@@ -100,13 +170,13 @@ impl Choice<'_> {
         let mut recalled = self.catalogue.recall(entry, Need::Brief).await?;
         let stands = !recalled.is_empty();
         recalled.retain(|new| self.chosen.iter().all(|old| old.memory.text != new.memory.text));
-        if self.chosen.len() + recalled.len() <= MOST
-            && let Some(left) = self.room.checked_sub(count(&told(&recalled)))
-        {
-            self.room = left;
+        let cost = count(&told(&recalled));
+        if self.chosen.len() + recalled.len() <= MOST && cost <= self.room_for(entry) {
+            self.for_notes = self.for_notes.saturating_sub(cost);
+            self.for_standing -= cost;
             self.chosen.append(&mut recalled);
         } else {
-            self.too_long += 1;
+            self.too_long.insert(entry.name.id.clone());
         }
         Ok(stands)
     }
@@ -120,7 +190,7 @@ async fn by_model<'a>(
 ) -> Option<Vec<&'a Listed>> {
     let task = requests.join("\n");
     let ranked = rank(&task, entries.iter().map(|entry| &*entry.name.about));
-    let (mut shortlist, mut seen) = (Vec::new(), std::collections::HashSet::new());
+    let (mut shortlist, mut seen) = (Vec::new(), HashSet::new());
     let likely = ranked.iter().map(|hit| hit.at).take(SHORTLIST * 2 / 3);
     shortlist.extend(likely.chain(0..entries.len()).filter(|&at| seen.insert(at)).take(SHORTLIST));
     let lines =
@@ -148,6 +218,17 @@ pub fn told<'a>(entries: impl IntoIterator<Item = &'a Recalled>) -> String {
         }
     };
     entries.into_iter().map(told).collect()
+}
+
+/// Tells a session by their ids alone, so that what was to be forgotten is not said again.
+pub fn retracted(ids: &[String]) -> String {
+    let ids: Vec<_> = ids.iter().map(|id| short(id)).collect();
+    match ids.is_empty() {
+        true => String::new(),
+        false => {
+            format!("\n\nWithdrawn from memory, so no longer to be relied on: {}", ids.join(", "))
+        }
+    }
 }
 
 /// Enough for `memory show`, in half the tokens.

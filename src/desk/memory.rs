@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{on_disk, read};
 use super::{Caller, Clerk, Kind, Operation, Parameter, Signature, Told};
+use crate::context::crowding;
 use crate::mailbox::{Catalogue, Delivery, Effort, Listed, NewMemory, Recalled, Remembered};
 use crate::memory::import::{self, Item};
 use crate::protocol::{Label, Layer, Memory, MemoryName, decode};
@@ -30,9 +31,9 @@ pub struct Place {
 }
 
 impl Place {
-    fn entry(&self, usual: Layer) -> NewMemory {
-        let implied = if self.workspace.is_some() { Layer::Workspace } else { usual };
-        let (layer, workspace) = (self.layer.unwrap_or(implied), self.workspace.clone());
+    fn entry(&self) -> NewMemory {
+        let implied = self.workspace.as_ref().map(|_| Layer::Workspace);
+        let (layer, workspace) = (self.layer.or(implied), self.workspace.clone());
         NewMemory { layer, workspace, ..NewMemory::default() }
     }
 
@@ -53,6 +54,9 @@ pub struct Written {
     /// What keeps it, or its backup, from the store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delay: Option<String>,
+    /// That it may not reach every brief, though its layer is meant to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 impl Written {
@@ -63,7 +67,7 @@ impl Written {
             Some(Delivery::Queued(cause)) => (true, Some(cause)),
             Some(Delivery::Refused(cause)) => bail!("`{}` was refused: {cause}", memory.name.about),
         };
-        Ok(Self { memory, new, published: delay.is_none(), delay })
+        Ok(Self { memory, new, published: delay.is_none(), delay, note: None })
     }
 }
 
@@ -84,8 +88,8 @@ pub struct Remember {
     /// Where the fact came from
     #[arg(long)]
     source: Option<String>,
-    /// The entry that this one corrects
-    #[arg(long, value_name = "ID", conflicts_with_all = ["layer", "workspace"])]
+    /// The entry that this one corrects, whose layer it keeps
+    #[arg(long, value_name = "ID")]
     replaces: Option<String>,
 }
 
@@ -115,13 +119,16 @@ impl Operation for Remember {
             about: self.about.clone(),
             source: source(clerk, self.source.as_deref()),
             replaces: self.replaces.clone(),
-            ..self.place.entry(Layer::Shared)
+            ..self.place.entry()
         };
-        Written::of(clerk.mailbox.remember(vec![entry]).await?.remove(0))
+        let written = Written::of(clerk.mailbox.remember(vec![entry]).await?.remove(0))?;
+        Ok(Written { note: crowding(&clerk.mailbox, written.memory.name.layer).await, ..written })
     }
 
     fn tell(&self, written: Written) -> Told {
-        format!("Remembered as {}.", written.memory.name.id).into()
+        let mut text = format!("Remembered as {}.", written.memory.name.id);
+        text.extend(written.note.map(|note| format!(" {note}")));
+        text.into()
     }
 }
 
@@ -183,6 +190,8 @@ pub struct Imported {
     layer: Layer,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delay: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
 }
 
 impl Operation for Import {
@@ -213,8 +222,9 @@ impl Operation for Import {
         let count = self.items.len();
         ensure!(count <= IMPORT_LIMIT, "that is {count} entries; import {IMPORT_LIMIT} at a time");
         clerk.permit_remembering(self, on_disk(&self.files))?;
+        let mut blank = NewMemory { is_imported: true, ..self.place.entry() };
         // Such files often hold passwords, and what is shared cannot be taken back.
-        let blank = self.place.entry(Layer::Private);
+        let layer = *blank.layer.get_or_insert(Layer::Private);
         let entries = self.items.iter().cloned().map(|(file, Item { text, about })| NewMemory {
             text,
             about,
@@ -225,7 +235,8 @@ impl Operation for Import {
         let all: Vec<_> = all.collect::<Result<_>>()?;
         let added = all.iter().filter(|entry| entry.new).count();
         let delay = all.into_iter().find_map(|entry| entry.delay);
-        Ok(Imported { added, known: count - added, layer: blank.layer, delay })
+        let note = crowding(&clerk.mailbox, layer).await;
+        Ok(Imported { added, known: count - added, layer, delay, note })
     }
 
     fn tell(&self, imported: Imported) -> Told {
@@ -236,7 +247,8 @@ impl Operation for Import {
 impl std::fmt::Display for Imported {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (added, known, layer) = (self.added, self.known, self.layer.as_str());
-        write!(f, "Entries added to the {layer} layer: {added}. Known already: {known}.")
+        write!(f, "Entries added to the {layer} layer: {added}. Known already: {known}.")?;
+        self.note.iter().try_for_each(|note| write!(f, " {note}"))
     }
 }
 

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Header, Memory, normalise};
 
+/// The longest paragraph, in bytes, that is repeated in front of each item of its list.
+const LEAD_IN_LIMIT: usize = 300;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
     pub text: String,
@@ -54,20 +57,30 @@ fn followed(line: &str, linked: impl FnOnce(&str) -> Option<String>) -> Option<I
         .filter(|item| !item.text.is_empty())
 }
 
-/// Each list item, table row and paragraph, behind its heading, without which `Port: 4000` would
-/// mean nothing.
+/// Each list item, table row and paragraph, behind its headings and its list's lead-in, without
+/// which `Port: 4000` would mean nothing and `make reset` the opposite.
 fn blocks(text: &str) -> Vec<String> {
-    let mut reader = Blocks::default();
-    text.lines().map(str::trim_end).for_each(|line| reader.take(line));
-    reader.close();
-    reader.done
+    let read = |has_begun| {
+        let mut reader = Blocks { has_begun, ..Blocks::default() };
+        text.lines().map(str::trim_end).for_each(|line| reader.take(line));
+        reader.close();
+        reader
+    };
+    // The first of several top headings is a section like the others, and no title.
+    let titled = read(false);
+    if titled.top_headings > 1 { read(true).done } else { titled.done }
 }
 
 #[derive(Default)]
 struct Blocks<'a> {
     done: Vec<String>,
     open: Vec<&'a str>,
-    heading: Option<&'a str>,
+    is_item: bool,
+    /// Those that we are under, outermost first, each with its level.
+    headings: Vec<(usize, &'a str)>,
+    top_headings: usize,
+    /// Of the list or table that we are in.
+    lead_in: Option<String>,
     has_begun: bool,
     columns: Option<Vec<&'a str>>,
     /// What ends the code block or the comment that we are in.
@@ -101,23 +114,51 @@ impl<'a> Blocks<'a> {
             && content.chars().all(|c| "-*_=|: ".contains(c))
         {
             self.close();
+            self.lead_in.take_if(|_| self.columns.is_none());
         } else if is_indented && !self.open.is_empty() {
             self.open.push(line);
         } else if let Some(heading) = heading.filter(|rest| rest.starts_with(char::is_whitespace)) {
             self.close();
-            let is_title = !self.has_begun && !line.starts_with("##");
-            self.heading = Some(heading.trim()).filter(|_| !is_title);
+            self.take_heading(line.len() - heading.len(), heading.trim());
         } else if content.starts_with('|') {
-            self.close();
+            self.close_before_item();
             self.take_row(content);
+        } else if let Some(item) = list_item(content) {
+            self.close_before_item();
+            self.open.push(item);
+            self.is_item = true;
         } else {
-            let item = list_item(content);
-            if item.is_some() || after_blank {
+            if after_blank || is_bold(content) || (self.is_item && is_lead_in(content)) {
                 self.close();
             }
-            self.open.push(item.unwrap_or(content));
+            self.lead_in.take_if(|_| !self.is_item);
+            self.open.push(content);
         }
         self.has_begun = true;
+    }
+
+    fn take_heading(&mut self, level: usize, heading: &'a str) {
+        self.lead_in = None;
+        self.top_headings += usize::from(level == 1);
+        self.headings.retain(|&(outer, _)| outer < level);
+        let is_title = !self.has_begun && level == 1;
+        self.headings.extend((!is_title).then_some((level, heading)));
+    }
+
+    /// A paragraph that leads in to the item goes in front of it, and of those after it.
+    fn close_before_item(&mut self) {
+        if self.is_item || !self.open.last().is_some_and(|line| is_lead_in(line)) {
+            return self.close();
+        }
+        let paragraph = self.open.join(" ").replace("**", "");
+        let mut lead_in = paragraph.as_str();
+        if paragraph.len() > LEAD_IN_LIMIT {
+            self.close();
+            let sentences = lead_in.rsplit(". ").flat_map(|part| part.rsplit('。'));
+            lead_in = { sentences }.find(|it| !it.is_empty()).unwrap_or(lead_in);
+        }
+        self.open.clear();
+        self.lead_in = Some(lead_in.to_owned());
     }
 
     fn take_row(&mut self, row: &'a str) {
@@ -135,12 +176,25 @@ impl<'a> Blocks<'a> {
     fn close(&mut self) {
         let text = std::mem::take(&mut self.open).join("\n");
         self.add(&text);
+        self.is_item = false;
     }
 
     fn add(&mut self, text: &str) {
-        let heading = self.heading.map_or(String::new(), |heading| format!("{heading}: "));
-        self.done.extend((!text.is_empty()).then(|| heading + text));
+        let path = self.headings.iter().map(|it| it.1).chain(self.lead_in.as_deref());
+        let path = path.map(|step| step.trim_end_matches([':', '：'])).chain([text]);
+        let entry = path.collect::<Vec<_>>().join(": ");
+        self.done.extend((!text.is_empty()).then_some(entry));
     }
+}
+
+/// Whether the line announces what follows it.
+pub fn is_lead_in(line: &str) -> bool {
+    line.trim_end_matches('*').ends_with([':', '：']) || is_bold(line)
+}
+
+fn is_bold(line: &str) -> bool {
+    let inside = line.strip_prefix("**").and_then(|rest| rest.strip_suffix("**"));
+    inside.is_some_and(|inside| !inside.contains("**"))
 }
 
 /// The line without its bullet or number, if it has one.

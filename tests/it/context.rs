@@ -222,3 +222,55 @@ fn greetings_and_restated_text_are_pointed_out_and_left_in() {
     }
     assert!(hermes.run(&["reply", task, &format!("{point} 12.")]).stderr.contains("restates"));
 }
+
+/// About `tokens` of prose with no constraint in it.
+pub fn filler(tokens: usize) -> String {
+    let sentence = |n| format!("The alpha module number {n} handles the parsing of records. ");
+    (0..tokens / 12).map(sentence).collect::<String>().trim_end().to_owned()
+}
+
+#[test]
+fn the_first_request_is_cut_only_as_far_as_needed_and_keeps_its_lists() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    let lists = "All of these must hold:\n- Python 3.8 compatible\n\n- No new dependencies\n\n\
+                 以下几点必须做到：\n- 输出用 UTF-8\n\nSee also:\n- The wiki";
+    let first = format!("Port the importer.\n\n{}\n\n{lists}", filler(1800));
+    let task = daji.send(&["--file", &world.save("first.md", &first)]);
+    brief_of(&world, &hermes, "Done.");
+    daji.ok(&["reply", &task, &filler(650)]);
+    assert!(brief_of(&world, &hermes, "Done.").replace("\n> ", "\n").contains(&first));
+
+    daji.ok(&["reply", &task, &filler(1100)]);
+    let resumed = daji.ok(&["resume", &task]);
+    let brief = brief_of(&world, &hermes, "Done.");
+    assert!((2200..=3000).contains(&o200k(&brief)), "{} tokens", o200k(&brief));
+    for text in [brief, resumed] {
+        for kept in ["Port the", "must hold:", "3.8", "No new dependencies", "必须做到", "UTF-8"]
+        {
+            assert!(text.contains(kept), "{kept} is not in {text}");
+        }
+        assert!(!text.contains("The wiki"), "{text}");
+    }
+}
+
+#[test]
+fn two_long_requests_leave_room_for_rules_and_later_constraints() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    add(&hermes, &["Never push to main", "--layer", "rule"]);
+    let task = daji.send(&[&format!("{} Do not touch vendor.", filler(1440))]);
+    for round in 2..6 {
+        brief_of(&world, &hermes, &report(round));
+        daji.ok(&["reply", &task, &format!("Shard {round} must move at night.")]);
+    }
+    brief_of(&world, &hermes, &report(6));
+    for length in [1300, 1620, 2300] {
+        daji.ok(&["reply", &task, &filler(length)]);
+        let brief = brief_of(&world, &hermes, "Done.");
+        assert!(o200k(&brief) <= 3000, "{} tokens for {length}", o200k(&brief));
+        for kept in ["Never push", "Do not touch vendor.", "Shard 2 must", "Shard 5 must"] {
+            assert!(brief.contains(kept), "{kept} is not in {brief}");
+        }
+    }
+}

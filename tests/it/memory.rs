@@ -231,3 +231,65 @@ fn an_entry_waits_while_ima_is_away_and_is_set_aside_if_refused() {
     assert_eq!(texts(&daji, &["list"]), [PORT]);
     assert_eq!(texts(&hermes, &["search", "staging"]), [PORT]);
 }
+
+#[test]
+fn a_correction_cannot_name_another_place_than_its_entrys() {
+    let world = World::folder();
+    let daji = world.join("daji");
+    let (shared, note) = (add(&daji, &[PORT]), add(&daji, &["Tag by hand", "--workspace", "shop"]));
+    let mut chat = Chat::open(&daji);
+    for (id, key, value) in
+        [(&shared, "layer", "private"), (&shared, "workspace", "shop"), (&note, "workspace", "web")]
+    {
+        let arguments = json!({"text": "It is hunter2", "replaces": id, key: value});
+        let told = chat.fails("call_tool", json!({"name": "memory_add", "arguments": arguments}));
+        let flag = format!("--{key}");
+        let printed = daji.fails(&["memory", "add", "hunter2", "--replaces", id, &flag, value]);
+        assert!(told.contains("stays where") && printed.contains("stays where"), "{told}");
+    }
+    assert_eq!(texts(&daji, &["list"]), ["Tag by hand", PORT]);
+    add(&daji, &["Tag by script", "--replaces", &note, "--workspace", "shop"]);
+    assert_eq!(texts(&daji, &["list", "--workspace", "shop"]), ["Tag by script"]);
+}
+
+#[test]
+fn import_keeps_what_gives_an_item_its_meaning() {
+    let world = World::folder();
+    let daji = world.join("daji");
+    let text = "# Production\n## Database\n### Main\n- Port: 5432\n## Jobs\n\
+                Never run these\non prod:\n\n- make reset\n- make seed\n**Backup server**\n\
+                - host 10.0.0.5\n\nLogs rotate daily.\n- Ask Li\n# Staging\nAvoid:\n\
+                | Host |\n|---|\n| old |\n\n**No deploys on Friday**\n";
+    assert_eq!(
+        daji.json(&["memory", "import", "--preview", &world.save("MEMORY.md", text)]),
+        json!([
+            "Production: Database: Main: Port: 5432",
+            "Production: Jobs: Never run these on prod: make reset",
+            "Production: Jobs: Never run these on prod: make seed",
+            "Production: Jobs: Backup server: host 10.0.0.5",
+            "Production: Jobs: Logs rotate daily.",
+            "Production: Jobs: Ask Li",
+            "Staging: Avoid: Host: old",
+            "Staging: **No deploys on Friday**",
+        ])
+    );
+}
+
+#[test]
+fn importing_again_revives_nothing() {
+    for layer in ["private", "shared"] {
+        let world = World::folder();
+        let daji = world.join("daji");
+        let file = world.save("MEMORY.md", "- Billing is at 10.0.0.1\n- Printers jam\n");
+        let import = || daji.json(&["memory", "import", &file, "--layer", layer]);
+        let id =
+            |word| daji.json(&["memory", "search", word])[0]["id"].as_str().unwrap().to_owned();
+        import();
+        add(&daji, &["Billing is at 10.0.0.2", "--replaces", &id("billing")]);
+        daji.ok(&["memory", "forget", &id("printers")]);
+        assert_eq!(import()["known"], 2);
+        assert_eq!(texts(&daji, &["list"]), ["Billing is at 10.0.0.2"]);
+        add(&daji, &["Printers jam", "--layer", layer]);
+        assert_eq!(texts(&daji, &["search", "printers"]), ["Printers jam"]);
+    }
+}

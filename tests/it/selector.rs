@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::context::brief_of;
+use crate::context::{brief_of, filler};
 use crate::memory::{add, texts};
 use crate::support::Step::{Answer, Mail};
 use crate::support::model::{Reply, ScriptedModel};
@@ -177,4 +177,54 @@ fn recall_and_restraint_on_the_labelled_queries() {
         println!("{part}: recall@5 {recall:.3}, nothing given {restraint:.3}, {strays} strays");
         assert!(recall >= least_recall && restraint >= least_restraint);
     }
+}
+
+#[test]
+fn of_too_many_rules_the_nearest_go_in_beside_the_profile() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    add(&daji, &["The user is allergic to peanuts", "--layer", "profile"]);
+    let rules = ["Never push to main", "Be brief", "Use metres", "Sign as B", "Cite", "Use tables"];
+    let warned = rules.map(|rule| {
+        hermes.run(&["memory", "add", rule, "--layer", "rule"]).stderr.contains("holds at most 5")
+    });
+    assert_eq!(warned, [false, false, false, false, true, true]);
+    daji.send(&["Commit the change and push it"]);
+    let brief = brief_of(&world, &hermes, "Done.");
+    assert!(brief.contains("Never push to main") && brief.contains("peanuts"), "{brief}");
+    assert_eq!(brief.matches("\nRule ").count(), 4);
+}
+
+#[test]
+fn a_rule_goes_with_a_request_of_any_length() {
+    let world = World::folder();
+    let solo = world.join("solo");
+    add(&solo, &["Never push to main", "--layer", "rule"]);
+    for length in (2600..3200).step_by(80) {
+        solo.send(&[&filler(length)]);
+        assert!(brief_of(&world, &solo, "Done.").contains("Never push"), "{length}");
+    }
+}
+
+#[test]
+fn a_session_is_told_once_that_an_entry_is_withdrawn() {
+    let world = World::folder();
+    let (daji, hermes) = world.pair();
+    hermes.talks(&[Answer("{prompt}"), Answer("{prompt}"), Answer("{prompt}")]);
+    let id = add(&daji, &[PORT]);
+    let task = daji.send(&["Count the orders in the staging database."]);
+    let prompt = || {
+        hermes.ok(&["run", "--once"]);
+        let prompt = daji.report(&task)["body"].as_str().unwrap().to_owned();
+        daji.ok(&["reply", &task, "Again."]);
+        prompt
+    };
+    assert!(prompt().contains(PORT));
+    daji.ok(&["memory", "forget", &id]);
+    let news = prompt();
+    assert!(
+        news.contains("Withdrawn") && news.contains(&id[..6]) && !news.contains(PORT),
+        "{news}"
+    );
+    assert!(!prompt().contains("Withdrawn"));
 }

@@ -238,15 +238,29 @@ impl Catalogue<'_> {
         Ok(found)
     }
 
-    async fn fate(&self, entry: &Listed, need: Need) -> Result<Fate> {
-        if entry.name.forgets {
-            return Ok(Fate::Gone);
+    /// Whether it has been corrected or forgotten, or something unread claims so.
+    pub(super) async fn may_be_replaced(&self, name: &MemoryName) -> Result<bool> {
+        let (replaced_by, is_in_doubt) = self.replacements(name, Need::Brief).await?;
+        Ok(is_in_doubt || !replaced_by.is_empty())
+    }
+
+    /// Whether an entry that stood once is known not to stand now.
+    pub async fn is_withdrawn(&self, id: &str) -> Result<bool> {
+        for entry in self.entries.iter().filter(|entry| entry.name.id == id) {
+            if let Fate::Stands(_) | Fate::Unread = self.fate(entry, Need::Brief).await? {
+                return Ok(false);
+            }
         }
+        Ok(true)
+    }
+
+    /// The verified entries that replace this one, and whether another cannot be read now.
+    async fn replacements(&self, name: &MemoryName, need: Need) -> Result<(Vec<usize>, bool)> {
         let (mut replaced_by, mut is_in_doubt) = (Vec::new(), false);
-        for &at in self.successors.get(&entry.name.id).into_iter().flatten() {
+        for &at in self.successors.get(&name.id).into_iter().flatten() {
             let successor = &self.entries[at];
             // No other agent has a say in a private entry.
-            if successor.name.layer.is_shared() == entry.name.layer.is_shared() {
+            if successor.name.layer.is_shared() == name.layer.is_shared() {
                 match self.read(successor, need).await? {
                     Verdict::Verified(_) => replaced_by.push(at),
                     Verdict::Unread => is_in_doubt = true,
@@ -254,6 +268,14 @@ impl Catalogue<'_> {
                 }
             }
         }
+        Ok((replaced_by, is_in_doubt))
+    }
+
+    async fn fate(&self, entry: &Listed, need: Need) -> Result<Fate> {
+        if entry.name.forgets {
+            return Ok(Fate::Gone);
+        }
+        let (replaced_by, is_in_doubt) = self.replacements(&entry.name, need).await?;
         Ok(match (replaced_by.is_empty(), is_in_doubt) {
             (false, _) => Fate::Replaced(replaced_by),
             (true, true) => Fate::Unread,

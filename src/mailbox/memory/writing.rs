@@ -18,11 +18,14 @@ pub struct NewMemory {
     pub text: String,
     /// What the selector judges it by. Without one, the text's opening.
     pub about: Option<String>,
-    pub layer: Layer,
+    /// Without one, that of the entry it corrects, or else the shared layer.
+    pub layer: Option<Layer>,
     pub workspace: Option<Label>,
     pub source: String,
-    /// The id of the entry that this corrects, whose layer and workspace it takes.
+    /// The id of the entry that this corrects, whose layer and workspace it keeps.
     pub replaces: Option<String>,
+    /// A file goes on saying what has since been corrected or forgotten, and must not revive it.
+    pub is_imported: bool,
 }
 
 pub struct Remembered {
@@ -40,8 +43,9 @@ impl Mailbox {
         let catalogue = self.memories().await?;
         let mut composed: Vec<(Memory, bool)> = Vec::new();
         for entry in entries {
+            let is_imported = entry.is_imported;
             let memory = self.draft_memory(&catalogue, entry).await?;
-            let (memory, is_new) = unless_known(&catalogue, memory).await?;
+            let (memory, is_new) = unless_known(&catalogue, memory, is_imported).await?;
             if composed.iter().all(|(other, _)| other.name.id != memory.name.id) {
                 composed.push((memory, is_new));
             }
@@ -61,11 +65,11 @@ impl Mailbox {
         let memory = current(&self.memories().await?, id).await?;
         let mut record = self.compose_memory(NewMemory {
             about: Some("forgotten".to_owned()),
-            layer: memory.name.layer,
+            layer: Some(memory.name.layer),
             workspace: memory.workspace.clone(),
             source: source.to_owned(),
             replaces: Some(memory.name.id.clone()),
-            text: String::new(),
+            ..NewMemory::default()
         });
         record.name.forgets = true;
         Ok(Remembered { memory, delivery: self.write_memories(&[record]).await?.pop() })
@@ -81,10 +85,10 @@ impl Mailbox {
         let entry = self.compose_memory(NewMemory {
             text: format!("{title}\n{} by {agent} in round {}. {result}", task.status, task.round),
             about: Some(format!("{} {title}", task.id)),
-            layer: Layer::Log,
+            layer: Some(Layer::Log),
             workspace: handoff.and_then(|handoff| handoff.terms.workspace.clone()),
             source: format!("task {}", task.id),
-            replaces: None,
+            ..NewMemory::default()
         });
         private::add(journal, &Record::Memory(entry.into()))
     }
@@ -96,14 +100,23 @@ impl Mailbox {
     ) -> Result<Memory> {
         if let Some(id) = &entry.replaces {
             let old = current(catalogue, id).await?;
-            (entry.layer, entry.workspace) = (old.name.layer, old.workspace);
+            // Else what was meant to be private would be published.
+            ensure!(
+                entry.layer.is_none_or(|layer| layer == old.name.layer)
+                    && (entry.workspace.is_none() || entry.workspace == old.workspace),
+                "a correction stays where its entry is, and {id} is in the {} layer{}; to move it, \
+                 forget it and add a new entry",
+                old.name.layer.as_str(),
+                old.workspace.as_ref().map_or(String::new(), |name| format!(" of {name}"))
+            );
+            (entry.layer, entry.workspace) = (Some(old.name.layer), old.workspace);
             entry.replaces = Some(old.name.id);
-        } else if entry.layer == Layer::Log {
+        } else if entry.layer == Some(Layer::Log) {
             bail!("the work log is written when a task is archived; choose another layer");
         }
         ensure!(
-            entry.layer == Layer::Log
-                || entry.workspace.is_some() == (entry.layer == Layer::Workspace),
+            entry.layer == Some(Layer::Log)
+                || entry.workspace.is_some() == (entry.layer == Some(Layer::Workspace)),
             "a workspace's notes, and only they, take the workspace's name; give one or the other"
         );
         let memory = self.compose_memory(entry);
@@ -121,7 +134,8 @@ impl Mailbox {
     }
 
     fn compose_memory(&self, entry: NewMemory) -> Memory {
-        let NewMemory { text, about, layer, workspace, source, replaces } = entry;
+        let NewMemory { text, about, layer, workspace, source, replaces, .. } = entry;
+        let layer = layer.unwrap_or_default();
         let text = text.replace("\r\n", "\n").replace('\r', "\n").trim().to_owned();
         let about = about.filter(|about| !about.trim().is_empty());
         let about = MemoryName::describe(about.as_ref().unwrap_or(&text));
@@ -177,10 +191,17 @@ fn id_from(content: &str) -> String {
 }
 
 /// The entry that says this already or else, under an id that is free, the new one.
-async fn unless_known(catalogue: &Catalogue<'_>, mut memory: Memory) -> Result<(Memory, bool)> {
+async fn unless_known(
+    catalogue: &Catalogue<'_>,
+    mut memory: Memory,
+    is_imported: bool,
+) -> Result<(Memory, bool)> {
     while let Some(known) = catalogue.standing(&memory.name.id).await? {
         match known {
             Some(known) if known.text == memory.text => return Ok((known, false)),
+            None if is_imported && catalogue.may_be_replaced(&memory.name).await? => {
+                return Ok((memory, false));
+            }
             // It was forgotten or corrected, and is now being said again.
             _ => memory.name.id = id_from(&memory.name.id),
         }
