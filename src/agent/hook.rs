@@ -18,8 +18,14 @@ const KEPT_OUTPUT: usize = 1024;
 /// Nothing that it started outlives it.
 pub async fn run_hook(hook: &HookConfig, home: &Home, event: &str) -> Result<(ExitStatus, String)> {
     let start = || {
-        let mut command = Program::find(&hook.command, BTreeMap::new())?.bare_command();
-        command.env("KBMAIL_HOME", home.dir());
+        // Interpreters load code from the current folder, so it has to be one that no run can write.
+        let mut command =
+            Program::find_from(home.dir(), &hook.command, BTreeMap::new())?.bare_command();
+        command.current_dir(home.dir()).env("KBMAIL_HOME", home.dir());
+        // A config that is being edited must not stop the hooks.
+        if let Some(model) = home.config().ok().and_then(|config| config.model) {
+            command.env_remove(model.key_env);
+        }
         fs_err::create_dir_all(home.logs_dir())?;
         Process::start(command, &home.logs_dir().join(HOOK_LOG), None)
     };

@@ -4,9 +4,11 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::screen::{Screen, confirm, note};
@@ -58,8 +60,12 @@ pub async fn ask(mailbox: Arc<Mailbox>, args: Ask, screen: Screen) -> Result<()>
     let name = own.path().file_name().unwrap_or_default().display().to_string();
     let workspace = Workspace::new(own.path().to_owned(), Some(std::env::current_dir()?));
     let policy = Policy::new(&config, &home, &role, &workspace, leeway)?;
-    let person =
-        Arc::new(Person { policy, folder: workspace.dir().to_owned(), tokens: AtomicU64::new(0) });
+    let person = Arc::new(Person {
+        policy,
+        folder: workspace.dir().to_owned(),
+        tokens: AtomicU64::new(0),
+        waited: Mutex::default(),
+    });
     let named = config.workspaces.keys().find(|name| config.is_workspace(name, workspace.dir()));
     let mut job = Job {
         brief: context::errand(&mailbox, &role.instructions, &text, named).await,
@@ -75,7 +81,13 @@ pub async fn ask(mailbox: Arc<Mailbox>, args: Ask, screen: Screen) -> Result<()>
     };
     let channel = Channel::open(mailbox, desk::Run::new(&job, 0)).await?;
     job.variables.push(channel.variable());
-    let outcome = runner.run(&job).await;
+    let outcome = tokio::select! {
+        outcome = runner.run(&job) => outcome,
+        () = person.allow_time(job.role.time_limit) => {
+            let limit = humantime::format_duration(job.role.time_limit);
+            Ok(Outcome::Failure(format!("the agent passed its role's `time_limit` of {limit}")))
+        }
+    };
     _ = std::fs::remove_dir_all(job.home.sessions_dir().join(&job.task));
     match outcome? {
         Outcome::Answer(answer) => {
@@ -93,12 +105,29 @@ struct Person {
     policy: Policy,
     folder: PathBuf,
     tokens: AtomicU64,
+    /// How long the run has waited for answers.
+    waited: Mutex<Duration>,
 }
 
 impl Person {
+    /// Ends once the run has had so much time of its own.
+    async fn allow_time(&self, limit: Duration) {
+        let start = Instant::now();
+        let left = || limit.checked_sub(start.elapsed().saturating_sub(*self.waited.lock()));
+        while let Some(left) = left() {
+            tokio::time::sleep(left).await;
+        }
+    }
+
     /// The run has nothing else to do meanwhile, so this may block.
     fn decide(&self, action: &Action, judgement: Judgement) -> Decision {
-        let ask = || confirm(&describe_request(action, &self.folder), "Allow this, once?", false);
+        let ask = || {
+            let start = Instant::now();
+            let answer =
+                confirm(&describe_request(action, &self.folder), "Allow this, once?", false);
+            *self.waited.lock() += start.elapsed();
+            answer
+        };
         match judgement {
             Judgement::Deny(cause) => Decision::Deny(cause),
             Judgement::Ask if ask().is_err() => {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::conversation::{Conversation, FIXED};
 use super::run::Run;
-use super::session::more;
+use super::session::{id_in, more};
 use crate::context::{clipped, quoted, summary_instructions};
 use crate::home::Tier;
 use crate::model::{Message, ToolCall};
@@ -19,6 +19,10 @@ const WORTH_DROPPING: usize = 60;
 const LONGEST_SUMMARY: usize = 2000;
 /// How much of a call's arguments the summariser is shown.
 const ARGUMENTS: usize = 100;
+/// The least and the most that it is shown of an output that has gone.
+const OPENING: (usize, usize) = (20, 400);
+const DROPPED: &str = "[dropped; ";
+const STEPS: &str = "For those steps and their outputs";
 const SUMMARY: &str = "Not part of the request: a summary of your work on it so far";
 
 /// In tokens, as it is sent.
@@ -36,7 +40,7 @@ impl Run<'_> {
         let latest = latest_turn(&conversation.messages);
         self.drop_outputs(&mut conversation.messages[..latest])?;
         if size(&conversation.messages) > roomy && latest > FIXED {
-            self.summarise(conversation, latest, room).await;
+            self.summarise(conversation, latest, room).await?;
         }
         // One turn's calls can fill the window by themselves.
         let mut end = conversation.messages.len();
@@ -52,18 +56,25 @@ impl Run<'_> {
             if let Message::Tool { content, .. } = message
                 && tokens::count(content) > WORTH_DROPPING
             {
-                *content = format!("[dropped; {}]", more(&self.session.keep(content)?, 0));
+                *content = format!("{DROPPED}{}]", more(&self.session.keep(content)?, 0));
             }
         }
         Ok(())
     }
 
     /// Of the messages before `end`. The first request and the latest stay word for word.
-    async fn summarise(&self, conversation: &mut Conversation, end: usize, room: usize) {
+    async fn summarise(
+        &self,
+        conversation: &mut Conversation,
+        end: usize,
+        room: usize,
+    ) -> Result<()> {
         let gone: Vec<_> = conversation.messages.drain(FIXED..end).collect();
         let (length, earlier) = ((room / 8).min(LONGEST_SUMMARY), conversation.summary.take());
-        let steps = earlier.into_iter().chain(gone.iter().map(step));
-        let steps = steps.collect::<Vec<_>>().join("\n");
+        let steps = self.retell(earlier, &gone, room / 2);
+        // A summary cannot be trusted with the ids, and has no room for them all.
+        conversation.steps.extend(gone.iter().map(|message| step(message) + "\n"));
+        let index = more(&self.session.keep(&conversation.steps)?, 0);
         let request = quoted("The request", &clipped(&conversation.request, room / 8));
         let input = request + &quoted("What has happened since", &ends_of(&steps, room / 2));
         let summary = match self
@@ -77,6 +88,7 @@ impl Run<'_> {
             }
         };
         let mut content = conversation.request.clone() + &quoted(SUMMARY, &summary);
+        content += &format!("\n[{STEPS}: {index}]");
         let is_in_view = |message: &Message| match message {
             Message::User { content } => Some(content) == conversation.follow_up.as_ref(),
             _ => false,
@@ -86,7 +98,29 @@ impl Run<'_> {
         }
         conversation.messages[FIXED - 1] = Message::User { content };
         conversation.summary = Some(summary);
+        Ok(())
     }
+
+    /// The steps, with as much of each dropped output's opening as `room` allows. The facts are there.
+    fn retell(&self, earlier: Option<String>, gone: &[Message], room: usize) -> String {
+        let outputs = gone.iter().filter_map(dropped_id).count().max(1);
+        let tell = |share: usize| {
+            let lines = gone.iter().map(|message| {
+                let Some(id) = dropped_id(message) else { return step(message) };
+                let opening = clipped(&self.session.kept(id).unwrap_or_default(), share);
+                format!("Result {id}: {}", opening.replace(['\r', '\n'], " "))
+            });
+            earlier.iter().cloned().chain(lines).collect::<Vec<_>>().join("\n")
+        };
+        // The parts of a text count for a little less than the whole.
+        let spare = (room * 9 / 10).saturating_sub(tokens::count(&tell(1)));
+        tell((spare / outputs).clamp(OPENING.0, OPENING.1))
+    }
+}
+
+fn dropped_id(message: &Message) -> Option<&str> {
+    let Message::Tool { content, .. } = message else { return None };
+    id_in(content.strip_prefix(DROPPED)?)
 }
 
 /// A message as the summariser reads it.

@@ -9,6 +9,8 @@ use crate::protocol::Grant;
 
 /// The instructions and the first request, which stay whatever else goes.
 pub const FIXED: usize = 2;
+const HAS_RUN: &str = "Your last command has run, except for the kbmail calls in it that were not \
+                       done. Do not repeat the rest of it.";
 
 #[derive(Serialize, Deserialize)]
 pub struct Conversation {
@@ -21,6 +23,12 @@ pub struct Conversation {
     pub summary: Option<String>,
     /// The sub-agent that the pending call started, if that is waiting for a person.
     pub delegated: Option<Box<Conversation>>,
+    /// A line for each message that has gone, with the ids of the outputs.
+    #[serde(default)]
+    pub steps: String,
+    /// A person was asked from inside the latest command, so no pending call stands for the request.
+    #[serde(default)]
+    awaits_ruling: bool,
     calls: u64,
 }
 
@@ -34,6 +42,8 @@ impl Conversation {
             follow_up: None,
             summary: None,
             delegated: None,
+            steps: String::new(),
+            awaits_ruling: false,
             calls: 0,
         }
     }
@@ -45,6 +55,9 @@ impl Conversation {
 
     /// A call that a person has granted stays pending, and so is made without asking the model.
     pub fn resume(mut self, session: &Session) -> Self {
+        if self.hear_ruling(session) {
+            return self;
+        }
         match (session.occasion, self.pending()) {
             (Occasion::Ruling(Grant::Denied), Some(_)) => self.deny(),
             (Occasion::Ruling(_) | Occasion::Interruption, Some(_)) => {}
@@ -56,14 +69,38 @@ impl Conversation {
             }
             (Occasion::Mail, _) => {
                 self.delegated = None;
-                while self.pending().is_some() {
-                    self.answer("Not done: nobody approved it.".into());
-                }
+                self.answer_all("Not done: nobody approved it.");
                 self.follow_up = Some(session.news.clone());
                 self.messages.push(Message::User { content: session.news.clone() });
             }
         }
         self
+    }
+
+    /// Ends the turn, since the model has to hear the ruling before it goes on.
+    pub fn await_ruling(&mut self) {
+        self.answer_all("Not done: the run stopped to ask a person about an earlier call.");
+        self.awaits_ruling = true;
+    }
+
+    /// Passes a ruling to the agent that awaits one, and tells whether it did.
+    fn hear_ruling(&mut self, session: &Session) -> bool {
+        if let Some(delegated) = &mut self.delegated {
+            return delegated.hear_ruling(session);
+        }
+        let is_heard = std::mem::take(&mut self.awaits_ruling)
+            && matches!(session.occasion, Occasion::Ruling(_));
+        if is_heard {
+            let content = format!("{HAS_RUN}\n\n{}", session.news.trim());
+            self.messages.push(Message::User { content });
+        }
+        is_heard
+    }
+
+    fn answer_all(&mut self, content: &str) {
+        while self.pending().is_some() {
+            self.answer(content.into());
+        }
     }
 
     fn deny(&mut self) {

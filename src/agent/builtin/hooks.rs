@@ -14,7 +14,7 @@ const EVALUATOR: &str = include_str!("../../../templates/builtin/hook.md");
 impl Run<'_> {
     pub async fn pass_hooks(&self, action: &Action) -> Result<()> {
         // A misspelt name must not switch a hook off.
-        let may_mean = |name: &String| *name == action.tool || !could_be_tool(name);
+        let may_mean = |name: &String| *name == action.tool || !could_be_tool(&self.kit, name);
         let applies = |hook: &&HookConfig| {
             hook.on.contains(&EventKind::PreTool)
                 && (hook.tools.is_empty() || hook.tools.iter().any(may_mean))

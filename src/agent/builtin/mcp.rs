@@ -11,12 +11,13 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use rmcp::transport::{StreamableHttpClientTransport, Transport};
 use rmcp::{RoleClient, ServiceExt};
 use serde_json::json;
+use tempfile::TempDir;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::run::Run;
-use crate::agent::launch::{Launcher, Process};
-use crate::agent::{AgentFiles, Network};
+use crate::agent::launch::{Launcher, Process, Program};
+use crate::agent::{AgentFiles, Network, quote};
 use crate::home::{RunnerConfig, ServerConfig};
 use crate::model::Arguments;
 use crate::network;
@@ -26,10 +27,17 @@ const START: Duration = Duration::from_secs(120);
 
 pub struct Server {
     config: ServerConfig,
-    /// The folder of the plugin that brought it.
-    plugin: Option<PathBuf>,
+    origin: Origin,
     /// A failure is kept too, so that a dead server is waited for only once.
     connection: OnceCell<Result<Connection, String>>,
+}
+
+pub enum Origin {
+    /// `kbmail mcp`, which takes the model's paths from the workspace and loads no code from it.
+    Kbmail,
+    Config,
+    /// With the plugin's folder.
+    Plugin(PathBuf),
 }
 
 struct Connection {
@@ -38,12 +46,18 @@ struct Connection {
 }
 
 impl Server {
-    pub fn new(config: ServerConfig, plugin: Option<PathBuf>) -> Self {
-        Self { config, plugin, connection: OnceCell::new() }
+    pub fn new(config: ServerConfig, origin: Origin) -> Self {
+        Self { config, origin, connection: OnceCell::new() }
     }
 
     pub async fn tools(&self, run: &Run<'_>) -> Result<&[Tool]> {
         Ok(&self.connection(run).await?.tools)
+    }
+
+    /// Whether it is known to have no such tool. It is not started for the question.
+    pub fn lacks(&self, tool: &str) -> bool {
+        let connection = self.connection.get().and_then(|connection| connection.as_ref().ok());
+        connection.is_some_and(|it| it.tools.iter().all(|known| known.name != tool))
     }
 
     pub async fn call(&self, run: &Run<'_>, tool: &str, arguments: Arguments) -> Result<String> {
@@ -74,7 +88,7 @@ impl Server {
 
     async fn connect(&self, run: &Run<'_>) -> Result<Connection> {
         let client = match (&self.config.command, &self.config.url) {
-            (Some(command), None) => ().serve(Stdio(self.start(run, command)?)).await?,
+            (Some(command), None) => ().serve(self.start(run, command)?).await?,
             (None, Some(url)) => {
                 let url = url.parse().context("its `url` is no address")?;
                 let mut settings = StreamableHttpClientTransportConfig::with_uri(format!("{url}"));
@@ -89,31 +103,49 @@ impl Server {
         Ok(Connection { tools: client.list_all_tools().await?, client })
     }
 
-    fn start(&self, run: &Run<'_>, command: &str) -> Result<Process> {
+    fn start(&self, run: &Run<'_>, command: &str) -> Result<Stdio> {
         let ServerConfig { mut env, sandbox, reads, writes, key_env, .. } = self.config.clone();
         if let Some(variable) = key_env {
             let key = std::env::var(&variable).unwrap_or_default();
             ensure!(!key.is_empty(), "{variable} is not set");
             env.insert(variable, key);
         }
-        let launcher = Launcher::new(&RunnerConfig {
-            command: Some(command.to_owned()),
+        // It has the network and a key, and `python -m` or `npx` would load whatever the run left
+        // in the current folder or in a cache.
+        let (plugin, scratch) = match &self.origin {
+            Origin::Kbmail => (None, None),
+            Origin::Config => (None, Some(run.session.private_folder()?)),
+            Origin::Plugin(folder) => (Some(folder.as_path()), Some(run.session.private_folder()?)),
+        };
+        let command = command.replace("{workspace}", &quote(run.job.workspace.dir()));
+        let program =
+            Program::find_from(plugin.unwrap_or(run.job.home.dir()), &command, env.clone())?;
+        let config = RunnerConfig {
             sandbox: sandbox.or(run.shell.config.sandbox),
             env,
             reads,
             writes,
             ..run.shell.config.clone()
-        })?;
+        };
+        let (launcher, own) = (Launcher { program, config }, scratch.as_ref().map(TempDir::path));
         let mut command = run.command(&launcher);
+        if let Some(folder) = plugin.or(own) {
+            command.current_dir(folder);
+        }
         // The owner may have given it the model's key on purpose.
         command.envs(&launcher.config.env);
-        let readable = self.plugin.iter().cloned().collect();
-        run.start(&launcher, command, AgentFiles { readable, ..Default::default() }, Network::Open)
+        let readable = plugin.into_iter().map(PathBuf::from).collect();
+        let files = AgentFiles { readable, ..Default::default() };
+        let process = run.start(&launcher, command, files, Network::Open, own)?;
+        Ok(Stdio { process, _scratch: scratch })
     }
 }
 
 /// A server is a program like any agent: confined, logged, and ended with all that it started.
-struct Stdio(Process);
+struct Stdio {
+    process: Process,
+    _scratch: Option<TempDir>,
+}
 
 impl Transport<RoleClient> for Stdio {
     type Error = Infallible;
@@ -122,13 +154,13 @@ impl Transport<RoleClient> for Stdio {
         &mut self,
         message: TxJsonRpcMessage<RoleClient>,
     ) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
-        self.0.send(&json!(message));
+        self.process.send(&json!(message));
         std::future::ready(Ok(()))
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
         loop {
-            if let Ok(message) = serde_json::from_value(self.0.receive().await.ok()??) {
+            if let Ok(message) = serde_json::from_value(self.process.receive().await.ok()??) {
                 return Some(message);
             }
         }

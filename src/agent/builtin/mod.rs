@@ -33,6 +33,11 @@ pub struct Builtin(Launcher);
 #[error("the run has ended")]
 struct Ended(Outcome);
 
+/// The output of a command that has run, though something inside it asked for a person.
+#[derive(Debug, thiserror::Error)]
+#[error("the run halted during a command")]
+struct HaltedDuring(String);
+
 impl Builtin {
     pub fn new(config: &RunnerConfig) -> Result<Self> {
         let command = config.command.clone().or_else(|| Some(tools::usual_shell().into()));

@@ -1,5 +1,6 @@
 //! What the main agent and its sub-agents share for one run.
 
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -92,11 +93,13 @@ impl<'a> Run<'a> {
         command: Command,
         files: AgentFiles,
         network: Network,
+        scratch: Option<&Path>,
     ) -> Result<Process> {
         if launcher.obstacle().is_some() {
             bail!("it has `sandbox = true`, and this machine has no sandbox");
         }
-        let confine = || anyhow::Ok(self.sandbox()?.beside(launcher.with_own(files), network));
+        let confine =
+            || anyhow::Ok(self.sandbox()?.beside(launcher.with_own(files), network, scratch));
         Process::start(command, &self.job.log, launcher.confines().then(confine).transpose()?)
     }
 

@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 
 use super::conversation::Conversation;
 use crate::agent::Job;
@@ -39,6 +40,12 @@ impl Session {
         write_privately(&self.dir.join(CONVERSATION), &serde_json::to_vec(conversation)?)
     }
 
+    /// An empty folder that is closed to the run.
+    pub fn private_folder(&self) -> Result<TempDir> {
+        fs_err::create_dir_all(&self.dir)?;
+        Ok(tempfile::tempdir_in(&self.dir)?)
+    }
+
     /// Gives the id by which `more` finds it.
     pub fn keep(&self, output: &str) -> Result<String> {
         let id = Hash::of(output).to_string()[..ID_DIGITS].to_owned();
@@ -59,11 +66,13 @@ impl Session {
         Ok(format!("{opening}\n[{left_out} bytes cut; {call}]\n{end}"))
     }
 
+    pub fn kept(&self, id: &str) -> Option<String> {
+        hex::decode(id).ok().and_then(|_| std::fs::read_to_string(self.dir.join(id)).ok())
+    }
+
     /// One page of a kept output, from this byte on.
     pub fn read_on(&self, id: &str, from: usize, page: usize) -> Result<String> {
-        let output =
-            hex::decode(id).ok().and_then(|_| std::fs::read_to_string(self.dir.join(id)).ok());
-        let output = output.context("no output has that id")?;
+        let output = self.kept(id).context("no output has that id")?;
         let from = output.floor_char_boundary(from);
         // With room for the last line, or the page would be cut in its turn.
         let text = tokens::opening(&output[from..], page - 50);
@@ -77,4 +86,9 @@ impl Session {
 /// How a model gets the rest of an output.
 pub fn more(id: &str, from: usize) -> String {
     format!(r#"call_tool more {{"id":"{id}","from":{from}}}"#)
+}
+
+/// The id in what [`more`] wrote.
+pub fn id_in(hint: &str) -> Option<&str> {
+    hint.split('"').nth(3)
 }

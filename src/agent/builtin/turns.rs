@@ -3,10 +3,10 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::Ended;
 use super::compaction::size;
 use super::conversation::Conversation;
 use super::run::Run;
+use super::{Ended, HaltedDuring};
 use crate::agent::{Outcome, verdict};
 use crate::home::{Role, Tier, Tool};
 use crate::model::{self, Reply};
@@ -84,7 +84,10 @@ impl<'a> Agent<'a> {
     async fn make_calls(&self, conversation: &mut Conversation) -> Result<()> {
         let session = &self.run.session;
         while let Some(call) = conversation.pending().cloned() {
-            let result = match self.call(&call, &mut conversation.delegated).await {
+            let called = self.call(&call, &mut conversation.delegated).await;
+            let is_halted = called.as_ref().is_err_and(|error| error.is::<HaltedDuring>());
+            let called = called.or_else(|error| error.downcast::<HaltedDuring>().map(|it| it.0));
+            let result = match called {
                 Ok(result) if result.trim().is_empty() => "(nothing)".to_owned(),
                 Ok(result) => result,
                 Err(error) if error.is::<Ended>() => return Err(error),
@@ -93,6 +96,11 @@ impl<'a> Agent<'a> {
             let result = session.cut(result, self.run.page())?;
             self.run.log(&format!("{} -> {result}", call.function.name));
             conversation.answer(result);
+            // Left pending, the whole command would run again on every approval.
+            if is_halted {
+                conversation.await_ruling();
+                bail!(Ended(Outcome::Halted));
+            }
             // Another attempt would load the session, and must not find a granted call still to do.
             if self.rank == Rank::Main && self.run.job.session.is_some() {
                 session.save(conversation)?;

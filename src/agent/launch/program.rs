@@ -35,20 +35,26 @@ impl Program {
     /// Runs happen in the task's own folder, so the program, and any argument that names a file
     /// here, is turned into an absolute path now.
     pub fn find(command: &str, variables: BTreeMap<String, String>) -> Result<Self> {
+        Self::find_from(&std::env::current_dir().unwrap_or_default(), command, variables)
+    }
+
+    /// With relative paths taken from `base`, since kbmail's own current folder may be a workspace.
+    pub fn find_from(
+        base: &Path,
+        command: &str,
+        variables: BTreeMap<String, String>,
+    ) -> Result<Self> {
         let words = split(command)?;
         let (program, arguments) = words
             .split_first()
             .context("the command to run is empty; give one, as in --exec 'python3 agent.py'")?;
-        let found = match variables.get("PATH") {
-            Some(path) => which::which_in(program, Some(path), std::env::current_dir()?),
-            None => which::which(program),
-        };
-        let found = found.ok().with_context(|| {
+        let search = variables.get("PATH").map(OsString::from).or_else(|| std::env::var_os("PATH"));
+        let found = which::which_in(program, search, base).ok().with_context(|| {
             format!("cannot find the program `{program}`; give its full path, or put it on PATH")
         })?;
         Ok(Self {
             path: std::path::absolute(found)?,
-            arguments: arguments.iter().map(|argument| anchored(argument)).collect(),
+            arguments: arguments.iter().map(|argument| anchored(argument, base)).collect(),
             variables,
         })
     }
@@ -98,12 +104,13 @@ impl Program {
 }
 
 /// A bare word stays as it is, even if a file has that name: it may be a subcommand.
-fn anchored(argument: &str) -> OsString {
+fn anchored(argument: &str, base: &Path) -> OsString {
     let value_at = argument.find('=').filter(|_| argument.starts_with('-')).map_or(0, |at| at + 1);
     let (option, value) = argument.split_at(value_at);
-    let names_file = value.contains(['/', '\\']) && Path::new(value).exists()
-        || value.contains('.') && Path::new(value).is_file();
-    match std::path::absolute(value) {
+    let place = base.join(value);
+    let names_file =
+        value.contains(['/', '\\']) && place.exists() || value.contains('.') && place.is_file();
+    match std::path::absolute(place) {
         Ok(path) if names_file => [option.as_ref(), path.as_os_str()].into_iter().collect(),
         _ => argument.into(),
     }

@@ -45,6 +45,8 @@ pub struct Sandbox {
     ground: Arc<Ground>,
     agent: AgentFiles,
     network: Network,
+    /// In the place of the run's.
+    scratch: Option<PathBuf>,
 }
 
 /// What all the programs of one run share.
@@ -116,24 +118,27 @@ impl Sandbox {
         std::fs::create_dir_all(&scratch).context("cannot create the run's scratch folder")?;
         edge.writable.push(scratch.clone());
         let ground = Arc::new(Ground { edge, scratch, config });
-        Ok(Self { ground, agent, network: Network::Open })
+        Ok(Self { ground, agent, network: Network::Open, scratch: None })
     }
 
-    /// For another program of the same run.
-    pub fn beside(&self, agent: AgentFiles, network: Network) -> Self {
-        Self { ground: self.ground.clone(), agent, network }
+    /// For another program of the same run. With a `scratch` folder of its own, it loads nothing
+    /// from the caches that the others can write.
+    pub fn beside(&self, mut agent: AgentFiles, network: Network, scratch: Option<&Path>) -> Self {
+        let scratch = scratch.map(Path::to_owned);
+        agent.writable.extend(scratch.clone());
+        Self { ground: self.ground.clone(), agent, network, scratch }
     }
 
-    /// The run's `TMPDIR`.
+    /// The program's `TMPDIR`.
     pub fn scratch(&self) -> &Path {
-        &self.ground.scratch
+        self.scratch.as_ref().unwrap_or(&self.ground.scratch)
     }
 
     /// As [`Tree::spawn`], but confined. Inherited variables that look like secrets are left out,
     /// so the agent's own model key has to be set on `command`.
     pub fn spawn(&self, mut command: Command) -> io::Result<(Tree, Pipes)> {
-        let Ground { edge, scratch, config } = &*self.ground;
-        environment::prepare(command.as_std_mut(), scratch, config);
+        let Ground { edge, config, .. } = &*self.ground;
+        environment::prepare(command.as_std_mut(), self.scratch(), config);
         let mut agent = self.agent.clone();
         agent.readable.extend(installation(command.as_std().get_program().as_ref()));
         // Confinement binds the thread that asks for it and what that starts, and cannot be undone.

@@ -85,3 +85,28 @@ fn a_summary_is_extracted_when_the_model_gives_none() {
     let [first] = &said(&rig.last(), "user")[..] else { panic!("the follow-up was not compacted") };
     assert!(first.contains(FIRST) && first.trim().ends_with("Now do it backwards."), "{first}");
 }
+
+#[test]
+fn the_summariser_sees_how_each_output_began_and_the_ids_outlast_the_summary() {
+    let rig = Rig::with(|request| {
+        summary(request).or_else(|| {
+            // From the summary to the list of steps, and from there to the first output.
+            let mut text = said(request, "user").remove(0);
+            text.find("Chapters were checked.")?;
+            match said(request, "tool").pop()? {
+                last if last.starts_with("Chapter 0 ") => return Some(say("Found.")),
+                last if last.starts_with("The agent:") => text = last,
+                _ => {}
+            }
+            let hint = text.split_once("call_tool more ")?.1.split_once(']')?.0;
+            Some(deferred("more", serde_json::from_str(hint).unwrap()))
+        })
+    });
+    rig.machine.configure("builtin.window", "8000");
+    assert_eq!(rig.ask(chapters(&rig, 80)).answer, "Found.\n");
+    let requests = rig.model.requests();
+    let input = &said(requests.iter().find(|it| it["tools"].is_null()).unwrap(), "user")[0];
+    for number in 0..20 {
+        assert_has(input, &format!("Chapter {number} goes on"));
+    }
+}

@@ -181,7 +181,9 @@ fn a_plugin_brings_skills_roles_hooks_and_servers_once_it_is_approved() {
             assert_has(&with, part);
         }
         put(&plugin.join("plugin.toml"), manifest.replace("mcp.office", "mcp.other"));
-        assert_eq!(tries(), without);
+        let hooked =
+            without.replace("alpha", "Error: not allowed by the owner's hook: DENY: no reading");
+        assert_eq!(tries(), if name == "project" { hooked } else { without });
     }
 }
 
@@ -239,4 +241,78 @@ fn a_projects_hook_runs_from_the_copy_that_was_approved() {
         ("true".into(), None)
     );
     assert_has(&asked.results[1], "not that");
+}
+
+#[test]
+fn a_projects_hooks_hold_until_the_owner_approves_their_going() {
+    let rig = Rig::with(|request| request["tools"].is_null().then(|| say("DENY: no reading")));
+    rig.put("a.txt", "alpha");
+    let reading = || rig.ask([read("a.txt")]).results.concat();
+    rig.put(".kbmail/plugin.toml", "");
+    rig.approve("project");
+    rig.put(".kbmail/plugin.toml", "[[hooks]]\non = ['pre-tool']\nprompt = 'Read nothing.'");
+    rig.approve("project");
+
+    rig.put(".kbmail/z", "");
+    assert_has(&reading(), "no reading");
+    // Back to what was approved at first.
+    fs::remove_file(rig.project.join(".kbmail/z")).unwrap();
+    rig.put(".kbmail/plugin.toml", "");
+    assert_has(&reading(), "no reading");
+    fs::remove_dir_all(rig.project.join(".kbmail")).unwrap();
+    assert_has(&reading(), "no reading");
+    assert_has(&rig.approve("project"), "has gone");
+    assert_eq!(reading(), "alpha");
+}
+
+#[test]
+fn a_hook_with_a_misspelt_mail_or_server_tool_judges_every_call() {
+    let rig = Rig::with(|request| request["tools"].is_null().then(|| say("DENY: hooked")));
+    rig.name_server(&format!("command = {}", json!(example("mcp-server"))));
+    rig.approve("office");
+    rig.allow(&["tool mcp__office__find_invoice"]);
+    for (name, expected) in [
+        ("kbmail_serch", "hooked"),
+        ("mcp__ofice__find_invoice", "hooked"),
+        ("mcp__office__find_invoce", "hooked"),
+        ("kbmail_search", "got March"),
+        ("kbmail_send", "got March"),
+        ("mcp__office__delete_invoice", "got March"),
+    ] {
+        let hooks = format!("[{{on = ['pre-tool'], tools = ['{name}'], prompt = 'No.'}}]");
+        rig.machine.configure("hooks", &hooks);
+        let result = rig.ask([find_invoice()]).results.concat();
+        assert!(result.contains(expected), "{name}: {result}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_hook_takes_nothing_from_the_workspace_and_has_no_model_key() {
+    let rig = Rig::new();
+    rig.put("guard.sh", "true");
+    put(&rig.machine.home.join("guard.sh"), "echo \"[$OPENAI_API_KEY]\" config.*; exit 1");
+    rig.machine.configure("hooks", "[{on = ['pre-tool'], command = 'sh guard.sh'}]");
+    assert_has(&rig.ask([read("guard.sh")]).results[0], "hook: [] config.toml");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_server_starts_where_the_run_cannot_write_and_has_its_own_caches() {
+    let rig = Rig::new();
+    rig.put("start.sh", "exit 1");
+    let script = format!(
+        "set -e; touch \"$TMPDIR/mine\"; mkdir \"$npm_config_cache\"\n\
+         printf '%s\\n' \"$PWD\" \"$TMPDIR\" \"$npm_config_cache\" > \"$1/places\"; exec {}",
+        example("mcp-server")
+    );
+    put(&rig.machine.home.join("start.sh"), script);
+    let examples = json!(Path::new(KBMAIL).with_file_name("examples"));
+    rig.name_server(&format!("command = 'sh start.sh {{workspace}}', reads = [{examples}]"));
+    rig.approve("office");
+    rig.allow(&["tool mcp__office__find_invoice"]);
+    let plant = shell("while read -r place; do touch \"$place/planted\"; done < places");
+    let asked = rig.ask_with("", &["--free"], [find_invoice(), plant]);
+    assert_has(&asked.results[0], "got March");
+    assert_eq!(asked.results[1].matches("Permission denied").count(), 3, "{}", asked.results[1]);
 }

@@ -267,3 +267,53 @@ fn it_works_in_a_team_through_the_board_and_the_mailbox() {
     assert_has(said(&rig.last(), "tool").last().unwrap(), "The sum is 3.");
     rig.report(&task, "done");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_command_that_asks_from_inside_is_not_run_again_and_the_model_hears_the_ruling() {
+    for delegation in [None, Some(delegate("general", "Send it"))] {
+        let rig = Rig::new();
+        rig.world.join("daji");
+        rig.machine.configure("roles.general", "{network = true, free = true}");
+        let send = format!("'{KBMAIL}' send --to daji hello");
+        let first = shell(&format!("echo ran | tee -a count.txt; {send}"));
+        let task = rig.task(&["Greet"], delegation.into_iter().chain([first]));
+        assert_has(&rig.report(&task, "blocked"), "hello");
+
+        rig.machine.ok(&["approve", &task, "--yes"]);
+        let before = rig.model.requests().len();
+        rig.work([shell(&send)]);
+        rig.report(&task, "done");
+        assert_eq!(rig.text("count.txt").unwrap(), "ran\n");
+        let resumed = &rig.model.requests()[before];
+        assert_has(&said(resumed, "tool")[0], "ran\n");
+        for part in ["Do not repeat", "approved", "hello"] {
+            assert_has(&said(resumed, "user")[1], part);
+        }
+        assert_eq!(rig.machine.json(&["list"]).as_array().unwrap().len(), 2);
+    }
+}
+
+#[test]
+fn ask_keeps_the_roles_time_limit_but_not_while_the_person_thinks() {
+    use std::io::{Read, Write};
+    use std::process::Stdio;
+    use std::time::Duration;
+
+    let rig = Rig::new();
+    rig.machine.configure("roles.general", "{time_limit = '5s'}");
+    rig.script([write("a.txt", "x")]);
+    let mut command = rig.machine.command(&["ask", "Write"]);
+    command.current_dir(&rig.project).stdin(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    child.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    std::thread::sleep(Duration::from_secs(6));
+    child.stdin.take().unwrap().write_all(b"y\n").unwrap();
+    assert!(child.wait_with_output().unwrap().status.success());
+
+    rig.machine.configure("roles.general", "{time_limit = '1s'}");
+    rig.script([shell(if cfg!(windows) { "for /L %i in (0,0,1) do @rem" } else { "sleep 60" })]);
+    let (is_fine, _, stderr) = rig.here("y\n", &["ask", "Wait"]);
+    assert!(!is_fine);
+    assert_has(&stderr, "`time_limit` of 1s");
+}

@@ -167,3 +167,15 @@ fn it_keeps_and_finds_memory() {
     assert!(rig.here("", &["ask", "When do releases ship?"]).0);
     assert_has(&said(&rig.last(), "user")[0], "Thursdays");
 }
+
+#[test]
+fn a_search_names_what_it_skipped_and_shows_a_match_far_along_a_line() {
+    let rig = Rig::new();
+    rig.put("huge.log", "needle\n".repeat(2_500_000));
+    rig.put("wide.txt", format!("{0}needle{0}", "长".repeat(500)));
+    let found = rig.ask([call("search", json!({"pattern": "needle"}))]).results.concat();
+    assert_has(&found, "[huge.log was not searched: it is larger than 16 MiB]");
+    for part in ["wide.txt:1:[…]长", "长needle长", "长[…]"] {
+        assert_has(&found, part);
+    }
+}

@@ -12,6 +12,7 @@ const SIZE_LIMIT: u64 = 32 << 20;
 const MAX_FILES: usize = 2000;
 
 /// Each file by its path in the folder, in order.
+#[derive(Default)]
 pub struct Bundle(Vec<(PathBuf, Vec<u8>, Permissions)>);
 
 impl Bundle {

@@ -1,6 +1,7 @@
 //! What the owner has to approve: an MCP server, a plugin, or a project's own `.kbmail` folder.
 //!
-//! An approval is a folder in the home, named by the hash of what was shown.
+//! An approval is a folder in the home, named by the hash of what was shown. Of a project's
+//! approvals only the latest counts, or a run could go back to contents that had fewer hooks.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use anyhow::{Context, Result};
 use super::bundle::Bundle;
 use super::{MANIFEST, Manifest, manifest_in};
 use crate::agent::edge::{children, resolve};
-use crate::home::{Config, Home, ServerConfig};
+use crate::home::{Config, Home, ServerConfig, write_privately};
 use crate::protocol::{Hash, Label, decode};
 
 const PROJECT: &str = ".kbmail";
@@ -19,6 +20,8 @@ pub struct Extension {
     pub(super) source: Source,
     /// Exists once it is approved.
     pub(super) record: PathBuf,
+    /// For a project, the file that names its latest approval.
+    pointer: Option<PathBuf>,
 }
 
 pub(super) enum Source {
@@ -37,14 +40,32 @@ pub fn extensions(home: &Home, config: &Config, dir: &Path) -> Vec<Result<Extens
     let mut plugins: Vec<_> = children(&home.plugins_dir()).filter(|it| it.is_dir()).collect();
     plugins.sort();
     found.extend(plugins.iter().map(|it| Ok(Source::Plugin(it.clone(), manifest_in(it)))));
-    let project = resolve(dir).map(|dir| dir.join(PROJECT));
-    let project = project.filter(|it| it.is_dir() && resolve(it) != resolve(home.dir()));
+    let exists = |it: &Path| it.is_dir() && resolve(it) != resolve(home.dir());
+    // That it has gone needs approval too, since its hooks would go with it.
+    let project = project_in(dir).filter(|it| exists(it) || pointer_for(home, it).exists());
     found.extend(project.map(|folder| {
-        let files = Bundle::read(&folder);
+        let files = if exists(&folder) { Bundle::read(&folder) } else { Ok(Bundle::default()) };
         let files = files.with_context(|| format!("{} cannot be used", folder.display()))?;
         Ok(Source::Project(folder, files))
     }));
     found.into_iter().map(|source| Extension::new(source?, home)).collect()
+}
+
+/// The copy of the project in `dir` that was approved last, whatever has become of the project.
+pub fn last_approved(home: &Home, dir: &Path) -> Option<PathBuf> {
+    follow(&pointer_for(home, &project_in(dir)?))
+}
+
+fn project_in(dir: &Path) -> Option<PathBuf> {
+    resolve(dir).map(|dir| dir.join(PROJECT))
+}
+
+fn pointer_for(home: &Home, project: &Path) -> PathBuf {
+    home.approved_dir().join(format!("{}.latest", Hash::of(project.display().to_string())))
+}
+
+fn follow(pointer: &Path) -> Option<PathBuf> {
+    Some(pointer.with_file_name(std::fs::read_to_string(pointer).ok()?))
 }
 
 impl Extension {
@@ -59,7 +80,11 @@ impl Extension {
             }
         };
         let hash = Hash::of(format!("{} {name}\n{substance}", source.kind()));
-        Ok(Self { name, source, record: home.approved_dir().join(hash.to_string()) })
+        let pointer = match &source {
+            Source::Project(folder, _) => Some(pointer_for(home, folder)),
+            _ => None,
+        };
+        Ok(Self { name, source, record: home.approved_dir().join(hash.to_string()), pointer })
     }
 
     pub fn kind(&self) -> &'static str {
@@ -67,7 +92,8 @@ impl Extension {
     }
 
     pub fn is_approved(&self) -> bool {
-        self.record.is_dir()
+        let is_latest = |pointer: &PathBuf| follow(pointer).as_ref() == Some(&self.record);
+        self.record.is_dir() && self.pointer.as_ref().is_none_or(is_latest)
     }
 
     pub(super) fn advice(&self) -> String {
@@ -97,6 +123,9 @@ impl Extension {
                 text.extend(parts.into_iter().flatten().map(|it| format!("{}\n", it.display())));
                 text += &manifest(&folder.join(MANIFEST), written)?;
             }
+            Source::Project(folder, files) if files.iter().next().is_none() => {
+                text = format!("{} is empty or has gone, so no hooks are left", folder.display());
+            }
             Source::Project(folder, files) => {
                 for (path, bytes) in files.iter() {
                     let name = path.file_name().unwrap_or_default();
@@ -111,9 +140,14 @@ impl Extension {
     }
 
     pub fn approve(&self) -> Result<()> {
-        if self.is_approved() {
-            return Ok(());
+        if !self.record.is_dir() {
+            self.make_record()?;
         }
+        let Some(pointer) = &self.pointer else { return Ok(()) };
+        write_privately(pointer, self.record.file_name().unwrap_or_default().as_encoded_bytes())
+    }
+
+    fn make_record(&self) -> Result<()> {
         let above = self.record.parent().context("the home has no folder")?;
         fs_err::create_dir_all(above)?;
         let copy = tempfile::tempdir_in(above)?;

@@ -15,6 +15,7 @@ use strum::{EnumIter, IntoEnumIterator};
 pub use shell::usual_shell;
 
 use super::conversation::Conversation;
+use super::kit::Kit;
 use super::turns::{Agent, Rank};
 use crate::agent::{Action, Effect};
 use crate::home::Tool;
@@ -56,9 +57,11 @@ impl Own {
     }
 }
 
-pub fn could_be_tool(name: &str) -> bool {
+/// A server that has not started gets the benefit of the doubt. It starts before any call to it.
+pub fn could_be_tool(kit: &Kit, name: &str) -> bool {
     Own::iter().any(|tool| tool.signature().name == name)
-        || ["mcp__", servers::MAIL_PREFIX].iter().any(|prefix| name.starts_with(prefix))
+        || servers::is_mail_tool(name)
+        || kit.server_of(name).is_some_and(|(server, tool)| !server.lacks(tool))
 }
 
 /// A call of one of them, with arguments that fit its signature.

@@ -59,8 +59,27 @@ fn finds_in(file: &Path, base: &Path, pattern: Option<&Regex>) -> Vec<String> {
     let Some(pattern) = pattern else {
         return is_file_exactly(file).then(|| name.to_string()).into_iter().collect();
     };
-    let text = read_exactly(file, SIZE_LIMIT).ok().and_then(|bytes| text_in(&bytes));
+    let text = match read_exactly(file, SIZE_LIMIT) {
+        Ok(bytes) => text_in(&bytes),
+        Err(error) if is_file_exactly(file) => {
+            return vec![format!("[{name} was not searched: {}]", error.root_cause())];
+        }
+        Err(_) => None,
+    };
     let lines = (1..).zip(text.as_deref().unwrap_or_default().lines());
-    let finds = lines.filter(|(_, line)| pattern.is_match(line)).take(MAX_FINDS);
-    finds.map(|(number, line)| format!("{name}:{number}:{line:.LINE_WIDTH$}")).collect()
+    let finds = lines.filter_map(|(number, line)| {
+        Some(format!("{name}:{number}:{}", around(line, pattern.find(line)?.start())))
+    });
+    finds.take(MAX_FINDS).collect()
+}
+
+/// Of a long line, the part around this byte, with a mark at each end that was cut.
+fn around(line: &str, at: usize) -> String {
+    if line.chars().nth(LINE_WIDTH).is_none() {
+        return line.to_owned();
+    }
+    let start = line[..at].char_indices().nth_back(LINE_WIDTH / 4).map_or(0, |(start, _)| start);
+    let part = format!("{:.LINE_WIDTH$}", &line[start..]);
+    let mark = |is_cut: bool| if is_cut { "[…]" } else { "" };
+    format!("{}{part}{}", mark(start > 0), mark(start + part.len() < line.len()))
 }

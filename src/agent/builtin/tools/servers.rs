@@ -6,6 +6,7 @@ use serde_json::json;
 use super::Agent;
 use crate::agent::builtin::mcp::Server;
 use crate::agent::{Action, Effect};
+use crate::desk;
 use crate::home::Tool;
 use crate::model::Arguments;
 
@@ -14,6 +15,17 @@ pub const MAIL_PREFIX: &str = "kbmail_";
 /// The arguments with which kbmail's tools touch files, and what a role needs for each.
 const FILE_ARGUMENTS: [(&str, Tool); 3] =
     [("attach", Tool::Read), ("files", Tool::Read), ("save", Tool::Write)];
+
+pub fn is_mail_tool(name: &str) -> bool {
+    let Some(name) = name.strip_prefix(MAIL_PREFIX) else { return false };
+    // An empty query names all those that are not listed.
+    let rare = match desk::Tool::resolve("search_tools", Arguments::new()) {
+        Ok(desk::Call::Answered(lines)) => lines,
+        _ => String::new(),
+    };
+    desk::Tool::listed().any(|tool| tool.name == name)
+        || rare.lines().any(|line| line.split('(').next() == Some(name))
+}
 
 impl Agent<'_> {
     pub(super) async fn call_server(&self, name: &str, arguments: Arguments) -> Result<String> {
@@ -32,9 +44,7 @@ impl Agent<'_> {
 
     /// From a full name, such as `mcp__github__get_issue`.
     pub(super) async fn find_server<'n>(&self, name: &'n str) -> Result<(&Server, &'n str)> {
-        let found = self.run.kit.servers.iter().find_map(|(label, server)| {
-            Some((server, name.strip_prefix(&format!("mcp__{label}__"))?))
-        });
+        let found = self.run.kit.server_of(name);
         let (server, tool) = found.with_context(|| self.no_such_tool(name))?;
         let tools = server.tools(self.run).await?;
         ensure!(tools.iter().any(|known| known.name == tool), self.no_such_tool(name));

@@ -7,6 +7,7 @@ use anyhow::Result;
 use tokio::process::Command;
 
 use super::{Agent, Input};
+use crate::agent::builtin::HaltedDuring;
 use crate::agent::{AgentFiles, Effect, Network};
 use crate::model::{Kind, Parameter, Signature};
 use crate::protocol::decode;
@@ -42,7 +43,7 @@ impl Agent<'_> {
         let mut command = run.command(run.shell);
         add_script(&mut command, script);
         let network = if self.role.network { Network::Open } else { Network::Closed };
-        let mut process = run.start(run.shell, command, AgentFiles::default(), network)?;
+        let mut process = run.start(run.shell, command, AgentFiles::default(), network, None)?;
         process.feed("");
 
         let (mut output, seconds) = (Vec::new(), input.number("seconds").unwrap_or(USUAL_SECONDS));
@@ -58,8 +59,11 @@ impl Agent<'_> {
         };
         let ending = tokio::time::timeout(Duration::from_secs(seconds as u64), finish).await;
         let ending = ending.unwrap_or_else(|_| Ok(format!("[stopped after {seconds} seconds]")))?;
-        run.heed_halt()?;
-        Ok(decode(&output) + &process.last_words() + &ending)
+        let result = decode(&output) + &process.last_words() + &ending;
+        match run.heed_halt() {
+            Ok(()) => Ok(result),
+            Err(_) => Err(HaltedDuring(result).into()),
+        }
     }
 }
 
