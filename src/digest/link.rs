@@ -12,6 +12,9 @@ const TRACKING: &str = "fbclid gclid dclid msclkid yclid igshid mc_cid mc_eid re
 /// Elsewhere these names may pick the page.
 const WEIXIN_TRACKING: &str =
     "from scene srcid mpshare sharer_shareinfo sharer_shareinfo_first clicktime enterid";
+/// As a part of a path, or the first of a host's name.
+const LOGIN: &str = "login logon signin sign-in sign_in servicelogin sso auth authorize passport \
+                     accounts captcha consent";
 
 /// A web address without its tracking parameters, or `None` if it is none.
 pub fn parse(typed: &str, base: Option<&Url>) -> Option<Url> {
@@ -41,6 +44,21 @@ pub fn destination(link: &Url, reached: &Url) -> Url {
         true => link.clone(),
         false => parse(reached.as_str(), None).unwrap_or_else(|| reached.clone()),
     }
+}
+
+/// Whether a redirect ended at a login or a front page, which shows nothing about the link's page.
+pub fn is_turned_away(link: &Url, reached: &Url) -> bool {
+    let is_login = |url: &Url| {
+        let mut parts = url.path().split('/').chain(url.host_str());
+        parts.any(|part| {
+            let stem = part.split('.').next().unwrap_or_default();
+            LOGIN.split_whitespace().any(|known| known.eq_ignore_ascii_case(stem))
+        })
+    };
+    let is_front = |url: &Url| {
+        url.path() == "/" && parse(url.as_str(), None).is_some_and(|url| url.query().is_none())
+    };
+    is_login(reached) && !is_login(link) || is_front(reached) && !is_front(link)
 }
 
 /// The same for the usual spellings of one page's address. A changelog's entries differ only in
@@ -108,5 +126,20 @@ mod tests {
         assert_ne!(key("https://a.example/x?id=1"), key("https://a.example/x?id=2"));
         assert_ne!(key("https://a.example/log#v1.2"), key("https://a.example/log#v1.3"));
         assert_eq!(parse("javascript:alert(1)", None), None);
+    }
+
+    #[test]
+    fn a_login_or_a_front_page_is_not_the_page_that_was_asked_for() {
+        for (link, reached, expected) in [
+            ("https://a.example/x", "https://b.example/user/Login.aspx?next=x", true),
+            ("https://a.example/x", "https://passport.a.example/v2", true),
+            ("https://a.example/x", "https://a.example/?utm_source=x", true),
+            ("https://a.example/x", "https://b.example/?p=7", false),
+            ("https://a.example/x", "https://b.example/login-failures", false),
+            ("http://a.example/", "https://www.a.example/", false),
+        ] {
+            let turned = is_turned_away(&link.parse().unwrap(), &reached.parse().unwrap());
+            assert_eq!(turned, expected, "{reached}");
+        }
     }
 }

@@ -33,6 +33,9 @@ pub struct Bookmark {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Told {
     pub at: DateTime<Utc>,
+    /// The id of the source whose item was shown.
+    #[serde(default)]
+    pub source: String,
     pub title: String,
     pub links: Vec<String>,
 }

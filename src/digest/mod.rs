@@ -65,6 +65,8 @@ pub struct Edition {
     language: Language,
     #[serde(skip)]
     memory: Memory,
+    #[serde(skip)]
+    is_blind: bool,
 }
 
 /// Where one digest is put together.
@@ -134,13 +136,14 @@ pub async fn compose(
         writer: writing,
     };
     let [markdown, chat] = render::render(&digest, config.lang, mailbox.home())?;
-    Ok(Edition { digest, markdown, chat, language: config.lang, memory })
+    let is_blind = sources::is_blind(&config.sources, &digest.sources);
+    Ok(Edition { digest, markdown, chat, language: config.lang, memory, is_blind })
 }
 
 impl Edition {
-    /// Whether no source at all could be read.
+    /// Whether no source outside this machine could be read.
     pub fn is_blind(&self) -> bool {
-        self.digest.sources.iter().all(|source| source.error.is_some())
+        self.is_blind
     }
 
     /// Queues a digest that no schedule asked for. The next one goes on from it all the same.

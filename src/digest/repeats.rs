@@ -1,10 +1,14 @@
 //! Telling when two headlines are one story.
 //!
 //! Merging two stories loses one, which is worse than showing one twice. So one headline has to
-//! hold every word of the other: "raises" for "cuts", or 上 for 下, keeps them apart.
+//! hold every word of the other: "raises" for "cuts", or 上 for 下, keeps them apart. And a
+//! source does not report one story twice, so its own items are one only if link and title are.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use super::evidence::numerals::is_numeral;
+use super::evidence::sentences::is_spelled;
 
 /// Words in which two reports of one story often differ.
 const FILLER: &str = "a an the of to in on for and is are has its with by new now s officially \
@@ -14,16 +18,18 @@ const CHINESE_FILLER: [&str; 7] = ["正式", "发布", "推出", "宣布", "重�
 /// Adding one of these makes another story.
 const NEGATION: &str = "not no t never denies denied 不 未 无 非 否 辟";
 
-pub struct Headline {
+struct Headline {
     /// Of the figures and negations, which have to be the same: `v1.2` is not `v1.3`.
     essence: u64,
     words: Vec<u64>,
+    /// If so, the order of its words does not say who did what to whom.
+    is_passive: bool,
     /// A bit for each word, which rules most pairs out at a glance.
     bits: u64,
 }
 
 impl Headline {
-    pub fn of(title: &str) -> Self {
+    fn of(title: &str) -> Self {
         let hash = |word: &str| BuildHasherDefault::<DefaultHasher>::new().hash_one(word);
         let is_in = |list: &str, word: &str| list.split(' ').any(|known| known == word);
         let title =
@@ -35,7 +41,7 @@ impl Headline {
         {
             if word.contains(|c: char| c.is_ascii_digit())
                 && (is_story || word.contains('.') || word.bytes().all(|b| b.is_ascii_digit()))
-                || is_story && is_in(NEGATION, word)
+                || is_story && (is_in(NEGATION, word) || word.starts_with(is_numeral))
             {
                 essence.push(hash(word.trim_start_matches('v')));
             }
@@ -43,21 +49,24 @@ impl Headline {
                 words.push(hash(word.trim_start_matches('v')));
             }
         }
-        for list in [&mut essence, &mut words] {
-            list.sort_unstable();
-            list.dedup();
-        }
+        essence.sort_unstable();
+        essence.dedup();
+        let is_passive = split(story).any(|word| is_in("by 被", word));
         let bits = words.iter().fold(0, |bits, word| bits | 1 << (word % 64));
-        Self { essence: essence.into_iter().fold(0, u64::wrapping_add), words, bits }
+        Self { essence: essence.into_iter().fold(0, u64::wrapping_add), words, is_passive, bits }
     }
 
     fn is_like(&self, other: &Self) -> bool {
         let (short, long) =
             if self.words.len() <= other.words.len() { (self, other) } else { (other, self) };
+        let mut rest = long.words.iter();
         short.bits & !long.bits == 0
             && short.words.len() >= 2
             && short.words.len() * 5 >= long.words.len() * 3
-            && short.words.iter().all(|word| long.words.binary_search(word).is_ok())
+            && short.words.iter().all(|word| match short.is_passive == long.is_passive {
+                true => rest.any(|other| other == word),
+                false => long.words.contains(word),
+            })
     }
 }
 
@@ -70,15 +79,15 @@ fn without_site(title: &str) -> (&str, &str) {
         .unwrap_or((title, ""))
 }
 
-/// Words, versions such as `1.2.3`, and single Chinese characters.
+/// Words, versions such as `1.2.3`, numbers such as 十一, and single Chinese characters.
 fn split(mut text: &str) -> impl Iterator<Item = &str> {
-    let is_spelled = |c: char| c.is_alphanumeric() && c < '\u{2e80}';
     std::iter::from_fn(move || {
         text = text.trim_start_matches(|c: char| !c.is_alphanumeric());
         let end = match text.chars().next()? {
             first if is_spelled(first) => {
                 text.find(|c| !is_spelled(c) && c != '.').unwrap_or(text.len())
             }
+            first if is_numeral(first) => text.find(|c| !is_numeral(c)).unwrap_or(text.len()),
             first => first.len_utf8(),
         };
         let word;
@@ -87,34 +96,69 @@ fn split(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// A title as one source gave it.
+pub struct Telling {
+    source: String,
+    title: String,
+    headline: Headline,
+}
+
+impl Telling {
+    pub fn new(source: &str, title: &str) -> Self {
+        Self {
+            source: source.to_owned(),
+            title: title.to_lowercase(),
+            headline: Headline::of(title),
+        }
+    }
+
+    /// Whether the titles agree, for two that lead to one page.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.title == other.title
+            || self.source != other.source
+                && self.headline.essence == other.headline.essence
+                && self.headline.is_like(&other.headline)
+    }
+}
+
 /// Stories by their links and headlines, each with a value of the caller's.
 pub struct Stories<T> {
-    by_link: HashMap<String, T>,
-    by_essence: HashMap<u64, Vec<(Headline, T)>>,
+    tellings: Vec<(Telling, T)>,
+    by_link: HashMap<String, Vec<usize>>,
+    by_essence: HashMap<u64, Vec<usize>>,
 }
 
 impl<T: Copy> Stories<T> {
     pub fn new() -> Self {
-        Self { by_link: HashMap::new(), by_essence: HashMap::new() }
+        Self { tellings: Vec::new(), by_link: HashMap::new(), by_essence: HashMap::new() }
     }
 
-    pub fn with_link(&self, link: &str) -> Option<T> {
-        self.by_link.get(link).copied()
+    pub fn with_link(&self, link: &str) -> Vec<&(Telling, T)> {
+        self.by_link.get(link).into_iter().flatten().map(|&at| &self.tellings[at]).collect()
     }
 
-    pub fn find(&self, link: &str, headline: &Headline) -> Option<T> {
-        self.with_link(link).or_else(|| {
-            let known = self.by_essence.get(&headline.essence)?;
-            known.iter().find(|(known, _)| known.is_like(headline)).map(|&(_, value)| value)
-        })
+    pub fn find(&self, link: &str, telling: &Telling) -> Option<T> {
+        let is_own = |known: &Telling| known.source == telling.source;
+        let linked = self.with_link(link);
+        if let Some(same) = linked.iter().find(|it| is_own(&it.0) && it.0.is_like(telling)) {
+            return Some(same.1);
+        }
+        let akin = self.by_essence.get(&telling.headline.essence).into_iter().flatten();
+        let akin = akin.map(|&at| &self.tellings[at]);
+        let like: Vec<_> = akin.filter(|it| it.0.headline.is_like(&telling.headline)).collect();
+        // A link or a headline that this source has used for another item names no one story.
+        let mut matches =
+            [linked, like].into_iter().filter(|all| !all.iter().any(|it| is_own(&it.0)));
+        matches.find_map(|all| all.first().map(|it| it.1))
     }
 
-    pub fn add_link(&mut self, link: String, value: T) {
-        self.by_link.insert(link, value);
-    }
-
-    pub fn add_headline(&mut self, headline: Headline, value: T) {
-        self.by_essence.entry(headline.essence).or_default().push((headline, value));
+    pub fn add(&mut self, links: Vec<String>, telling: Telling, value: T) {
+        let at = self.tellings.len();
+        for link in links {
+            self.by_link.entry(link).or_default().push(at);
+        }
+        self.by_essence.entry(telling.headline.essence).or_default().push(at);
+        self.tellings.push((telling, value));
     }
 }
 
@@ -124,8 +168,8 @@ mod tests {
 
     fn are_one(one: &str, other: &str) -> bool {
         let mut stories = Stories::new();
-        stories.add_headline(Headline::of(one), ());
-        stories.find("", &Headline::of(other)).is_some()
+        stories.add(Vec::new(), Telling::new("a", one), ());
+        stories.find("", &Telling::new("b", other)).is_some()
     }
 
     #[test]
@@ -143,6 +187,8 @@ mod tests {
         ));
         assert!(!are_one("Acme raises cloud prices in Europe", "Acme cuts cloud prices in Europe"));
         assert!(!are_one("国内成品油价格今日起上调", "国内成品油价格今日起下调"));
+        assert!(!are_one("工信部发布第一批试点城市名单", "工信部发布第十一批试点城市名单"));
+        assert!(!are_one("Musk sues OpenAI", "OpenAI sues Musk"));
         assert!(!are_one("Acme will buy Widget Labs", "Acme will not buy Widget Labs"));
     }
 }

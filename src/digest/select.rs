@@ -10,8 +10,8 @@ use url::Url;
 
 use super::item::Item;
 use super::memory::Told;
-use super::repeats::{Headline, Stories};
-use super::sources::Harvest;
+use super::repeats::{Stories, Telling};
+use super::sources::{self, Harvest};
 use super::{Desk, grade, link};
 use crate::fetch::{Error, Want};
 use crate::home::{Grade, SectionConfig, Source};
@@ -50,6 +50,8 @@ pub struct Entry {
     #[serde(skip)]
     rank: Grade,
     #[serde(skip)]
+    source_id: String,
+    #[serde(skip)]
     keys: Vec<String>,
 }
 
@@ -69,6 +71,7 @@ struct Candidate<'a> {
     link: &'a Url,
     source: &'a Source,
     source_name: &'a str,
+    source_id: String,
     grade: Grade,
     /// Its place among its source's items, so that a busy source crowds out no other.
     place: usize,
@@ -77,6 +80,52 @@ struct Candidate<'a> {
 
 /// The items that tell it, best first.
 type Story<'a> = Vec<Candidate<'a>>;
+
+/// A story's best item whose link is not dead.
+struct Lead<'a> {
+    story: &'a [Candidate<'a>],
+    /// How many before it were dead or private.
+    at: usize,
+    telling: Telling,
+    reached: Url,
+    has_answered: bool,
+    /// Its redirects ended at a page that is not its own, such as a login.
+    is_diverted: bool,
+}
+
+impl Candidate<'_> {
+    fn telling(&self) -> Telling {
+        Telling::new(&self.source_id, &self.item.title)
+    }
+}
+
+impl Lead<'_> {
+    fn is_redirected(&self) -> bool {
+        link::key(self.story[self.at].link) != link::key(&self.reached)
+    }
+
+    /// Two short links may turn out to lead to one page. If their titles differ, though, that page
+    /// stands in front of them both.
+    fn join(mut self, leads: &mut Vec<Self>, past: &Stories<()>) -> bool {
+        let page = link::key(&self.reached);
+        let told = past.with_link(&page);
+        let met: Vec<_> = leads.iter_mut().filter(|it| link::key(&it.reached) == page).collect();
+        let is_retold = told.iter().any(|it| it.0.is_like(&self.telling))
+            || met.iter().any(|it| !it.is_diverted && it.telling.is_like(&self.telling));
+        if is_retold && !self.is_diverted {
+            return false;
+        }
+        let own = link::key(self.story[self.at].link);
+        let mut is_shared = !told.is_empty();
+        for other in met.into_iter().filter(|it| link::key(it.story[it.at].link) != own) {
+            other.is_diverted |= other.is_redirected();
+            is_shared = true;
+        }
+        self.is_diverted |= is_shared && self.is_redirected();
+        leads.push(self);
+        true
+    }
+}
 
 impl Section {
     pub fn cut_to_size(&mut self) {
@@ -87,7 +136,12 @@ impl Section {
 
 impl Entry {
     pub fn told(&self, at: DateTime<Utc>) -> Told {
-        Told { at, title: self.title.clone(), links: self.keys.clone() }
+        Told {
+            at,
+            source: self.source_id.clone(),
+            title: self.title.clone(),
+            links: self.keys.clone(),
+        }
     }
 }
 
@@ -103,43 +157,41 @@ impl Desk<'_> {
         let (mut left_out, layout) = (LeftOut { unsupported, ..LeftOut::default() }, self.layout());
         let mut past = Stories::new();
         for story in told {
-            story.links.iter().for_each(|link| past.add_link(link.clone(), ()));
-            past.add_headline(Headline::of(&story.title), ());
+            past.add(story.links.clone(), Telling::new(&story.source, &story.title), ());
         }
         let mut stories =
             merge(self.candidates(harvests, &layout, &mut left_out), &past, &mut left_out);
         stories.sort_by_key(|story| (story[0].grade, Reverse(story.len()), story[0].place));
 
-        let mut sections = Vec::new();
+        let (mut sections, mut leads) = (Vec::new(), Vec::new());
         for (at, config) in layout.into_iter().enumerate() {
             let limit = usize::from(config.limit.unwrap_or(self.config.limit));
             let own: Vec<_> = stories.iter().filter(|story| story[0].section == at).collect();
-            let (mut items, mut tried) = (Vec::<Entry>::new(), 0);
+            let (full, mut tried) = (leads.len() + limit * spare, 0);
             // Only the links that would be published are checked, and more as some turn out dead.
-            while let wanted @ 1.. = (limit * spare - items.len()).min(own.len() - tried)
+            while let wanted @ 1.. = (full - leads.len()).min(own.len() - tried)
                 && tried < limit * CHECKS_A_PLACE
             {
-                for (entry, dead, private) in
-                    join_all(own[tried..][..wanted].iter().map(|story| self.lead(story))).await
+                for (lead, dead, private) in
+                    join_all(own[tried..][..wanted].iter().map(|&story| self.lead(story))).await
                 {
                     left_out.dead += dead;
                     left_out.private += private;
-                    // Two short links may turn out to lead to one page.
-                    match entry {
-                        Some(entry) if past.with_link(&entry.keys[0]).is_some() => {
-                            left_out.repeats += 1
-                        }
-                        Some(entry) => {
-                            past.add_link(entry.keys[0].clone(), ());
-                            items.push(entry);
-                        }
-                        None => {}
+                    if lead.is_some_and(|lead| !lead.join(&mut leads, &past)) {
+                        left_out.repeats += 1;
                     }
                 }
                 tried += wanted;
             }
-            items.sort_by_key(|entry| entry.rank);
-            sections.push(Section { name: config.name, items, more: own.len() - tried, limit });
+            let more = own.len() - tried;
+            sections.push(Section { name: config.name, items: Vec::new(), more, limit });
+        }
+        // Only now, since a later link can show that an earlier one was diverted.
+        for lead in &leads {
+            sections[lead.story[0].section].items.push(self.entry(lead));
+        }
+        for section in &mut sections {
+            section.items.sort_by_key(|entry| entry.rank);
         }
         sections.retain(|section| !section.items.is_empty());
         (sections, left_out)
@@ -172,7 +224,7 @@ impl Desk<'_> {
             };
             let mut items: Vec<_> = harvest.items.iter().collect();
             items.sort_by_key(|item| Reverse(item.published));
-            let first = candidates.len();
+            let (first, source_id) = (candidates.len(), sources::id(source));
             for item in items {
                 let text = format!("{} {}", item.title, item.summary).to_lowercase();
                 let section =
@@ -185,6 +237,7 @@ impl Desk<'_> {
                         link,
                         source,
                         source_name: &harvest.health.name,
+                        source_id: source_id.clone(),
                         grade: self.grade(source, link),
                         place: candidates.len() - first,
                         section,
@@ -199,38 +252,59 @@ impl Desk<'_> {
         source.grade.unwrap_or_else(|| self.checker.grades.of(link))
     }
 
-    /// The story's best report whose link is not dead, and how many were dead, and private.
-    async fn lead(&self, story: &Story<'_>) -> (Option<Entry>, usize, usize) {
+    /// Also how many of the story's links were dead, and private.
+    async fn lead<'a>(&self, story: &'a [Candidate<'a>]) -> (Option<Lead<'a>>, usize, usize) {
         let (mut dead, mut private) = (0, 0);
-        for candidate in story.iter().take(TRIES_A_STORY) {
+        for (at, candidate) in story.iter().enumerate().take(TRIES_A_STORY) {
             let visit =
                 self.checker.fetcher.get(candidate.link, &HeaderMap::new(), Want::Answer).await;
             match &visit.outcome {
                 Err(Error::Private) => private += 1,
                 Err(error) if error.is_dead() => dead += 1,
                 outcome => {
-                    let link = link::destination(candidate.link, &visit.url);
-                    let rank = self.grade(candidate.source, &link);
-                    let links = [&link].into_iter().chain(story.iter().map(|it| it.link));
-                    let mut keys: Vec<_> = links.take(20).map(link::key).collect();
-                    keys.dedup();
-                    let entry = Entry {
-                        title: candidate.item.title.clone(),
-                        link: link::printable(&link),
-                        grade: grade::word(rank, self.config.lang),
-                        source: candidate.source_name.to_owned(),
-                        checked: outcome.is_ok(),
-                        repeats: story.len() - 1 - dead - private,
-                        summary: String::new(),
-                        text: candidate.item.summary.clone(),
-                        rank,
-                        keys,
+                    let mut reached =
+                        link::parse(visit.url.as_str(), None).unwrap_or_else(|| visit.url.clone());
+                    // As in a browser, the fragment outlives a redirect.
+                    reached.set_fragment(visit.url.fragment().or(candidate.link.fragment()));
+                    let lead = Lead {
+                        story,
+                        at,
+                        telling: candidate.telling(),
+                        is_diverted: link::is_turned_away(candidate.link, &reached),
+                        reached,
+                        has_answered: outcome.is_ok(),
                     };
-                    return (Some(entry), dead, private);
+                    return (Some(lead), dead, private);
                 }
             }
         }
         (None, dead, private)
+    }
+
+    fn entry(&self, lead: &Lead<'_>) -> Entry {
+        let candidate = &lead.story[lead.at];
+        let link = match lead.is_diverted {
+            true => candidate.link.clone(),
+            false => link::destination(candidate.link, &lead.reached),
+        };
+        let rank =
+            self.grade(candidate.source, &link).max(self.grade(candidate.source, &lead.reached));
+        let links = [&link].into_iter().chain(lead.story.iter().map(|it| it.link));
+        let mut keys: Vec<_> = links.take(20).map(link::key).collect();
+        keys.dedup();
+        Entry {
+            title: candidate.item.title.clone(),
+            link: link::printable(&link),
+            grade: grade::word(rank, self.config.lang),
+            source: candidate.source_name.to_owned(),
+            checked: lead.has_answered && !lead.is_diverted,
+            repeats: lead.story.len() - 1 - lead.at,
+            summary: String::new(),
+            text: candidate.item.summary.clone(),
+            rank,
+            source_id: candidate.source_id.clone(),
+            keys,
+        }
     }
 }
 
@@ -242,17 +316,16 @@ fn merge<'a>(
     candidates.sort_by_key(|candidate| (candidate.grade, candidate.place));
     let (mut stories, mut known) = (Vec::<Story>::new(), Stories::new());
     for candidate in candidates {
-        let (key, headline) = (link::key(candidate.link), Headline::of(&candidate.item.title));
-        if past.find(&key, &headline).is_some() {
+        let (key, telling) = (link::key(candidate.link), candidate.telling());
+        if past.find(&key, &telling).is_some() {
             left_out.repeats += 1;
             continue;
         }
-        let at = known.find(&key, &headline).unwrap_or_else(|| {
-            known.add_headline(headline, stories.len());
+        let at = known.find(&key, &telling).unwrap_or_else(|| {
             stories.push(Story::new());
             stories.len() - 1
         });
-        known.add_link(key, at);
+        known.add(vec![key], telling, at);
         stories[at].push(candidate);
     }
     stories

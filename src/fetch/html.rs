@@ -1,11 +1,13 @@
 //! The words of a page.
 
 use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
 
 use html5ever::tokenizer::states::RawKind;
 use html5ever::tokenizer::{
     BufferQueue, TagKind, Token, TokenSink, TokenSinkResult, Tokenizer, TokenizerOpts,
 };
+use regex::Regex;
 
 /// What a reader sees of some HTML. No tree is built, since deep nesting makes that quadratic.
 pub fn text_of(html: &str) -> String {
@@ -18,6 +20,13 @@ pub fn text_of(html: &str) -> String {
     _ = tokenizer.feed(&input);
     tokenizer.end();
     tokenizer.sink.text.take()
+}
+
+/// What a page calls itself.
+pub fn title_of(html: &str) -> Option<String> {
+    static TITLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)<title[^>]*>([^<]*)</title").expect("a valid pattern"));
+    Some(text_of(&TITLE.captures(html)?[1])).filter(|title| !title.trim().is_empty())
 }
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ mod guard;
 mod html;
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tokio::sync::Semaphore;
 use url::Url;
 
 pub use guard::{Resolver, SystemResolver, looks_private};
-pub use html::text_of;
+pub use html::{text_of, title_of};
 
 use self::guard::Guard;
 use crate::network;
@@ -51,12 +52,16 @@ pub enum Error {
 impl Error {
     /// Whether it shows that nothing is there, and not only that we were turned away.
     pub fn is_dead(&self) -> bool {
+        self.is_dead_given(std::env::var_os)
+    }
+
+    fn is_dead_given(&self, variable: impl Fn(&'static str) -> Option<OsString>) -> bool {
         match self {
             Self::Status(status) => matches!(status.as_u16(), 404 | 410),
             // Behind a proxy, this machine may be unable to look up any name.
             Self::NoSuchHost => ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"]
-                .iter()
-                .all(|variable| std::env::var_os(variable).is_none()),
+                .into_iter()
+                .all(|name| variable(name).is_none_or(|proxy| proxy.is_empty())),
             Self::Refused | Self::Loop => true,
             _ => false,
         }
@@ -196,4 +201,16 @@ fn is_same_site(from: &Url, to: &Url) -> bool {
 enum Step {
     Moved(Url),
     Arrived(Page),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_host_is_dead_unless_a_proxy_might_know_it() {
+        assert!(Error::NoSuchHost.is_dead_given(|_| None));
+        assert!(Error::NoSuchHost.is_dead_given(|_| Some(OsString::new())));
+        assert!(!Error::NoSuchHost.is_dead_given(|_| Some("http://proxy.example".into())));
+    }
 }

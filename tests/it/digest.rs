@@ -178,7 +178,7 @@ fn a_feed_cannot_send_the_checker_to_a_private_host() {
     assert_eq!(preview(&daji)["left_out"]["private"], 2);
     assert_eq!(inside.visits(), [""; 0]);
     daji.configure("digest.allow_hosts", "['localhost']");
-    assert_eq!(items(&preview(&daji), &["link"]), json!([private]));
+    assert_eq!(items(&preview(&daji), &["link"]), json!([private, site.url("/out")]));
 }
 
 #[test]
@@ -205,6 +205,79 @@ fn one_story_is_told_once_by_its_best_source() {
     site.put("/feed", rss(&[site.story("Acme unveils new Widget 1.2 | Tech", now)]));
     let next = preview(&daji);
     assert_eq!((items(&next, &["title"]), &next["left_out"]["repeats"]), (json!([]), &json!(1)));
+}
+
+#[test]
+fn one_sources_items_are_one_story_only_if_link_and_title_match() {
+    let (world, site) = (World::folder(), Site::start());
+    let at = |title: &str, path: &str| item(title, &site.put(path, ""), "");
+    let (meeting, update) =
+        ("李强主持召开国务院常务会议", "Critical security update available now");
+    let daji = reader(
+        &world,
+        &site,
+        &[
+            at(meeting, "/a"),
+            at(meeting, "/a"),
+            at(&format!("{update} - OpenSSL"), "/b"),
+            at(&format!("{update} - curl"), "/c"),
+            at("Database outage", "/status"),
+            at("Slow uploads", "/status"),
+        ],
+    );
+    assert_eq!(items(&daji.json(&["digest"]), &["repeats"]), json!([1, 0, 0, 0, 0]));
+    site.put("/feed", rss(&[at(meeting, "/d"), at("Login failures", "/status")]));
+    assert_eq!(items(&preview(&daji), &["title"]), json!([meeting, "Login failures"]));
+}
+
+#[test]
+fn a_page_that_stands_in_front_of_articles_is_not_taken_for_them() {
+    let (world, site) = (World::folder(), Site::start());
+    let behind = |title: &str, wall: &str| {
+        site.put(wall, "");
+        item(title, &site.redirect(&format!("/{title}"), &site.url_at("localhost", wall)), "")
+    };
+    let daji = reader(
+        &world,
+        &site,
+        &[behind("Alpha", "/members"), behind("Beta", "/members"), behind("Gamma", "/login")],
+    );
+    daji.configure("digest.allow_hosts", "['localhost']");
+    daji.configure("digest.grades", "{ localhost = 'official' }");
+    let fields = ["link", "grade", "checked"];
+    let unchecked = |path: &str| json!([site.url(path), "personal", false]);
+    assert_eq!(
+        items(&daji.json(&["digest"]), &fields),
+        json!([unchecked("/Alpha"), unchecked("/Beta"), unchecked("/Gamma")])
+    );
+    site.put("/feed", rss(&[behind("Delta", "/login")]));
+    assert_eq!(items(&preview(&daji), &fields), json!([unchecked("/Delta")]));
+}
+
+#[test]
+fn an_item_that_is_listed_long_after_its_date_is_new() {
+    let (world, site) = (World::folder(), Site::start());
+    let stories = ["Bridge reopens", "Backdated notice"]
+        .map(|title| site.story(title, Utc::now() - TimeDelta::hours(30)));
+    let daji = reader(&world, &site, &stories[..1]);
+    daji.ok(&["digest"]);
+    site.put("/feed", rss(&stories));
+    let digest = preview(&daji);
+    assert_eq!(items(&digest, &["title"]), json!(["Backdated notice"]));
+    assert_eq!(digest["sources"][0]["new"], 1);
+}
+
+#[test]
+fn documents_past_the_limit_come_in_the_next_digest() {
+    let world = World::ima();
+    let daji = world.join("daji");
+    daji.add_config("[[digest.sources]]\nima = '周报'");
+    daji.configure("digest.limit", "1");
+    world.put("notes/第3周周报.md", "text");
+    world.put("notes/第4周周报.md", "more text");
+    let [first, second] = [(); 2].map(|()| daji.json(&["digest"])["documents"].clone());
+    assert_eq!([&first, &second].map(|it| it.as_array().unwrap().len()), [1, 1]);
+    assert_ne!(first, second);
 }
 
 #[test]
@@ -351,16 +424,22 @@ fn a_researchers_findings_count_only_with_evidence() {
     let (world, site) = (World::folder(), Site::start());
     let (daji, page) = (world.join("daji"), site.put("/toll", "Tolls rise 5% in May."));
     let findings = format!(
-        "- Tolls rise 5% ({page})\n- Fares rise 9% {page}\n- Tunnels close {}",
-        site.url("/no")
+        "- Tolls rise 5% ({page})\n- Fares rise 9% {page}\n- Tunnels close {}\n\
+         - Cars are banned {}\n- Bicycles are banned {}",
+        site.url("/no"),
+        site.put("/news", "<title>Roads &amp; rails</title><p>Welcome"),
+        site.put("/bare", "<p>Welcome")
     );
     let findings = world.save("findings", findings);
     daji.configure("worker.exec", &toml_edit::value(agent(&["print", &findings])).to_string());
     daji.configure("digest.allow_hosts", "['127.0.0.1']");
     daji.add_config("[[digest.sources]]\nresearch = 'Roads'");
     let digest = preview(&daji);
-    assert_eq!(items(&digest, &["title", "link"]), json!([["Tolls rise 5%", page]]));
-    assert_eq!(digest["left_out"]["unsupported"], 2);
+    assert_eq!(
+        items(&digest, &["title", "link"]),
+        json!([["Tolls rise 5%", page], ["Roads & rails", site.url("/news")]])
+    );
+    assert_eq!(digest["left_out"]["unsupported"], 3);
 }
 
 #[test]

@@ -67,6 +67,41 @@ async fn each_claim_needs_its_own_link_to_a_page_that_has_it() {
 }
 
 #[tokio::test]
+async fn figures_in_words_and_single_quotations_are_claims() {
+    for claim in [
+        "用户突破百万",
+        "融资千万美元",
+        "估值过亿",
+        "It lost a billion dollars",
+        "It hires thousands",
+        "Output doubled",
+        "He said 'we will close Berlin'",
+        "He said ‘It is over. We won’t stay’",
+    ] {
+        assert_eq!(marked(claim).await, format!("{claim} [GAP: it has no link of its own]"));
+    }
+    let prose = "千万别通过百度找，万一呢。It's the users' view that Acme’s chief doubled down.";
+    assert_eq!(marked(prose).await, prose);
+}
+
+#[tokio::test]
+async fn only_the_checker_gives_grades() {
+    let report =
+        "It is banned. [Official] 已禁止【官方】。So [offi[个人]cial] is `list[official]`.";
+    assert_eq!(marked(report).await, "It is banned. 已禁止。So is `list[official]`.");
+}
+
+#[tokio::test]
+async fn a_login_page_bears_nothing_out() {
+    let site = Site::start();
+    site.put("/login", "<p>Join 5 others");
+    let link = site.redirect("/story", &site.url_at("localhost", "/login"));
+    assert!(
+        marked(&format!("It is 5 {link}")).await.contains("GAP: its link could not be checked")
+    );
+}
+
+#[tokio::test]
 async fn a_name_cannot_lead_the_checker_to_this_machine() {
     let (site, inside) = (Site::start(), Site::start());
     inside.put("/admin", "5");

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::numerals;
+use super::{numerals, sentences};
 
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
@@ -45,6 +45,8 @@ impl Fact {
         facts.extend(
             QUOTED.find_iter(text).flat_map(|it| Self::quotation(it.as_str().trim_matches(marks))),
         );
+        let single = sentences::single_quoted(text).into_iter();
+        facts.extend(single.flat_map(|at| Self::quotation(&text[at])));
         facts
     }
 }
@@ -100,6 +102,9 @@ fn figures(text: &str, mut found: impl FnMut(&str, String)) {
             | (?-u:\b) (?<d3>[0-3]?[0-9]) (?:st|nd|rd|th)? \ (?:of\ )? (?<m3>{month}) (?-u:\b)
             | (?-u:\b) (?<m4>{month}) \.?\  (?: (?<y4>[12][0-9]{{3}}) | (?<d4>[0-3]?[0-9]) (?:st|nd|rd|th)? ) (?-u:\b)
             | (?<version> (?-u:\b) v[0-9]+\.[0-9]+ (?:\.[0-9]+)* | [0-9]+ (?:\.[0-9]+){{2,}} )
+            | (?-u:\b) (?<many> hundreds|thousands|millions|billions|trillions ) (?-u:\b)
+            | (?-u:\b) (?: (?<times> doubl|tripl|quadrupl ) (?:ed|es|ing) | (?<half> halved ) ) (?<idiom> \ down )? (?-u:\b)
+            | (?<twice> 翻了? (?:1倍|一番|[倍番]) )
             | (?<share>百分之)? (?<number> [0-9]{{1,3}} (?:,[0-9]{{3}})+ (?:\.[0-9]+)? | [0-9]+ (?:\.[0-9]+)? )
               (?: \ ?[多余]? (?<scale> [十百千]?[万亿]+ | [百千] | (?:thousand|million|billion|trillion|bn|mn|[kmb]) (?-u:\b) ) )?
               (?<percent> \ ?(?:%|percent|per\ cent|个百分点) )?"
@@ -109,6 +114,15 @@ fn figures(text: &str, mut found: impl FnMut(&str, String)) {
     for figure in FIGURE.captures_iter(&text) {
         let first =
             |names: &[&str]| names.iter().find_map(|name| figure.name(name)).map(|it| it.as_str());
+        if let Some(word) =
+            first(&["many", "times", "half"]).or(first(&["twice"]).and(Some("doubl")))
+        {
+            // To double down is to insist.
+            if first(&["idiom"]).is_none() {
+                found(&figure[0], word.to_owned());
+            }
+            continue;
+        }
         if let Some(year) = first(&["y1", "y4"]) {
             found(year, year.to_owned());
         }
@@ -170,6 +184,11 @@ mod tests {
             ("三百五十万人", "3.5M people"),
             ("增长百分之二十", "twenty per cent"),
             ("Widget v1.2", "version 1.2"),
+            ("100万用户", "用户突破百万"),
+            ("$500,000", "half a million dollars"),
+            ("估值过亿", "worth 100 million"),
+            ("产量翻倍", "output doubled"),
+            ("We won’t close Berlin", "He said 'we won't close Berlin'"),
             ("It’s   ready, at last", "He said “it's ready … last”"),
         ] {
             assert!(bears_out(page, claim), "{claim}");
@@ -187,6 +206,12 @@ mod tests {
             ("June 3 and July 30", "June 30"),
             ("v1.10", "v1.1"),
             ("sales grew", "forty stores"),
+            ("sales grew", "a billion dollars"),
+            ("sales grew", "thousands of stores"),
+            ("sales grew", "sales doubled"),
+            ("销量增长", "融资千万美元"),
+            ("销量增长", "估值过亿"),
+            ("we may close Berlin", "He said ‘we will close Berlin’"),
             ("销量增长", "增长了五倍"),
             ("we may cut prices", "他说「we will cut prices」"),
         ] {
@@ -200,5 +225,7 @@ mod tests {
             Fact::all_in("One may say 这是一个十分重要的第三方问题，万一统一了呢，百度也一样"),
             []
         );
+        assert_eq!(Fact::all_in("千万别通过百度找万科，万万不可"), []);
+        assert_eq!(Fact::all_in("It's the users' view that Acme’s chief doubled down"), []);
     }
 }

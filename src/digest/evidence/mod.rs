@@ -2,7 +2,8 @@
 
 mod claims;
 mod facts;
-mod numerals;
+mod marks;
+pub(super) mod numerals;
 pub(super) mod sentences;
 
 use std::collections::HashMap;
@@ -84,12 +85,21 @@ pub(super) enum Verdict {
 pub struct Review {
     report: String,
     pub(super) findings: Vec<Finding>,
+    /// Of the pages that were read, where they have one.
+    pub(super) titles: HashMap<Url, String>,
     /// What follows each finding in the marked report.
     marks: Vec<String>,
 }
 
-/// Where a link led, and the words there if it is text.
-type Reading = Result<(Url, Option<Record>), fetch::Error>;
+/// Where a link led.
+struct Page {
+    url: Url,
+    /// Its words, if it is text.
+    record: Option<Record>,
+    title: Option<String>,
+}
+
+type Reading = Result<Page, fetch::Error>;
 
 impl Checker {
     pub fn new(config: &DigestConfig) -> Self {
@@ -109,7 +119,7 @@ impl Checker {
     /// Checks each claim of a report that answers `question`.
     pub async fn review(&self, report: &str, question: &str) -> Review {
         // Inside a code fence, nothing would be a claim.
-        let report = crate::protocol::normalise(report);
+        let report = marks::strip(&crate::protocol::normalise(report));
         let claims = claims::find(&report);
         let mut links: Vec<&Url> = Vec::new();
         for link in claims.iter().flat_map(|claim| &claim.links) {
@@ -134,32 +144,38 @@ impl Checker {
                 && claim.facts.iter().all(|it| known.has(it)))
         });
         let marks = findings.iter().map(|finding| self.mark(&finding.verdict)).collect();
-        Review { report, findings, marks }
+        let titles = pages.into_values().flatten().filter_map(|it| Some((it.url, it.title?)));
+        Review { report, findings, titles: titles.collect(), marks }
     }
 
     async fn read(&self, link: &Url) -> Reading {
         let visit = self.fetcher.get(link, &HeaderMap::new(), Want::Body).await;
         let page = visit.outcome?;
+        if link::is_turned_away(link, &visit.url) {
+            return Err(fetch::Error::Other("a login or a front page is in the way".to_owned()));
+        }
         let kind = page.headers.get(http::header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let kind = kind.unwrap_or("html").to_ascii_lowercase();
-        let record = tokio::task::spawn_blocking(move || match kind {
+        let words = tokio::task::spawn_blocking(move || match kind {
             _ if kind.contains("html") || kind.contains("xml") || page.body.starts_with(b"<") => {
-                Some(Record::of(&fetch::text_of(&decode(&page.body))))
+                let html = decode(&page.body);
+                (Some(Record::of(&fetch::text_of(&html))), fetch::title_of(&html))
             }
             _ if kind.starts_with("text/") || kind.contains("json") => {
-                Some(Record::of(&decode(&page.body)))
+                (Some(Record::of(&decode(&page.body))), None)
             }
-            _ => None,
+            _ => (None, None),
         });
-        Ok((link::destination(link, &visit.url), record.await.ok().flatten()))
+        let (record, title) = words.await.unwrap_or_default();
+        Ok(Page { url: link::destination(link, &visit.url), record, title })
     }
 
     fn judge(&self, claim: &Claim, pages: &HashMap<Url, Reading>) -> Verdict {
         let (mut records, mut trouble) = (Vec::new(), "it has no link of its own".to_owned());
         for link in &claim.links {
             match pages.get(link) {
-                Some(Ok((url, Some(record)))) => records.push((url, record)),
-                Some(Ok((url, None))) if claim.facts.is_empty() => {
+                Some(Ok(Page { url, record: Some(record), .. })) => records.push((url, record)),
+                Some(Ok(Page { url, .. })) if claim.facts.is_empty() => {
                     return Verdict::Supported(url.clone());
                 }
                 Some(Ok(_)) => trouble = "its link is not to text that can be searched".to_owned(),

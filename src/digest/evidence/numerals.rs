@@ -9,23 +9,45 @@ const SMALL: &str = "one two three four five six seven eight nine ten eleven twe
 const TENS: &str = "twenty thirty forty fifty sixty seventy eighty ninety";
 /// After a single Chinese numeral, these show that it counts something.
 const MEASURES: &str = "倍成个家人名位款项年月日天次台条种元岁";
+/// These begin with a unit and are numbers all the same, unlike 万一 and 万万.
+const ROUND: [&str; 7] = ["百万", "千万", "百亿", "千亿", "万亿", "百万亿", "千万亿"];
+/// Before these, 千万 means "by all means".
+const URGED: [&str; 9] = ["别", "不", "要", "莫", "勿", "得", "记", "小心", "注意"];
+
+pub fn is_numeral(c: char) -> bool {
+    "零〇一二两三四五六七八九".contains(c) || zeros_of(c).is_some()
+}
 
 /// Rewrites the numbers of a text in lower case as digits.
 pub fn to_digits(text: &str) -> String {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         let word = format!("(?:{})", format!("{SMALL} {TENS} hundred").replace(' ', "|"));
         let pattern = format!(
-            r"(?<digits>[0-9] ?[多余]?[十百千万亿]+)|(?<share>百分之)?(?<chinese>[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]*)(?<measure>[{MEASURES}])?|(?-u:\b)(?<english>{word}(?:[ -]{word})*)(?-u:\b)(?<scale> (?:thousand|[mb]illion|percent))?"
+            r"(?<digits>[0-9] ?[多余]?[十百千万亿]+)|(?<share>百分之)?(?<chinese>[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]*)(?<measure>[{MEASURES}])?|(?-u:\b)(?<english>{word}(?:[ -]{word})*)(?-u:\b)(?<scale> (?:thousand|[mb]illion|percent))?|(?<unit>万一|[百千万亿]+)|(?-u:\b)(?<fraction>half |quarter of )?a (?<large>thousand|[mb]illion|trillion)(?-u:\b)"
         );
         Regex::new(&pattern).expect("a valid pattern")
     });
     NUMBER
-        .replace_all(text, |found: &Captures| rewrite(found).unwrap_or_else(|| found[0].to_owned()))
+        .replace_all(text, |found: &Captures| {
+            rewrite(found, text).unwrap_or_else(|| found[0].to_owned())
+        })
         .into_owned()
 }
 
-fn rewrite(found: &Captures) -> Option<String> {
+fn rewrite(found: &Captures, text: &str) -> Option<String> {
     let part = |name| found.name(name).map_or("", |part| part.as_str());
+    if let Some(unit) = found.name("unit") {
+        let counts = is_number(&text[..unit.start()], unit.as_str(), &text[unit.end()..]);
+        return chinese(unit.as_str()).filter(|_| counts).map(|number| number.to_string());
+    }
+    if !part("large").is_empty() {
+        let count = match part("fraction") {
+            "" => "1",
+            "half " => "0.5",
+            _ => "0.25",
+        };
+        return Some(format!("{count} {}", part("large")));
+    }
     let (numerals, share, measure) = (part("chinese"), part("share"), part("measure"));
     match (numerals, part("english")) {
         // These are articles and pronouns more often than figures.
@@ -37,6 +59,19 @@ fn rewrite(found: &Captures) -> Option<String> {
         _ if measure == "成" => Some(format!("{}0%", chinese(numerals)?)),
         _ => Some(format!("{share}{}{measure}", chinese(numerals)?)),
     }
+}
+
+/// A unit with no numeral before it also begins names and idioms, such as 百度 and 万科.
+fn is_number(before: &str, unit: &str, after: &str) -> bool {
+    if unit.chars().count() > 1 {
+        let is_urging = unit == "千万" && URGED.iter().any(|word| after.starts_with(*word));
+        return ROUND.contains(&unit) && !is_urging;
+    }
+    let is_counted = after.starts_with(|c| "倍个人名位款项次台条元".contains(c));
+    let is_reached = before.ends_with(|c| "过破超近上逾达数几之".contains(c));
+    let is_name =
+        after.starts_with(|c: char| c.is_alphabetic() && !"家年天种用美大级的".contains(c));
+    is_counted || is_reached && !is_name
 }
 
 fn english(words: &str) -> u64 {

@@ -20,6 +20,7 @@ pub fn split(text: &str) -> Vec<Range<usize>> {
         Regex::new(&format!(r"^(?:[\s,，、]*{link})+[.。]?")).expect("a valid pattern")
     });
     let (mut sentences, mut start, mut closer) = (Vec::new(), 0, None);
+    let quoted = single_quoted(text);
     for (at, c) in text.char_indices() {
         let mut end = at + c.len_utf8();
         if at < start {
@@ -42,7 +43,7 @@ pub fn split(text: &str) -> Vec<Range<usize>> {
                     || matches!(c, '.' | '!' | '?') && is_full_stop(&text[start..at], &text[end..])
             }
         };
-        if is_stop {
+        if is_stop && !quoted.iter().any(|words| words.contains(&at)) {
             let trailing = TRAILING_LINKS.find(&text[end..]).map(|links| links.end());
             end += trailing.filter(|&length| !continues(&text[end + length..])).unwrap_or(0);
             sentences.push(start..end);
@@ -52,6 +53,32 @@ pub fn split(text: &str) -> Vec<Range<usize>> {
     sentences.push(start..text.len());
     sentences.retain(|sentence| !text[sentence.clone()].trim().is_empty());
     sentences
+}
+
+/// Where the words between single quotation marks are. The same marks serve as apostrophes, so
+/// only those at the outer edges of words count.
+pub fn single_quoted(text: &str) -> Vec<Range<usize>> {
+    let (mut quoted, mut start) = (Vec::new(), None);
+    for (at, mark) in text.match_indices(['\'', '‘', '’']) {
+        let (before, after) = (&text[..at], &text[at + mark.len()..]);
+        let closes =
+            mark != "‘" && !before.ends_with(char::is_whitespace) && !after.starts_with(is_spelled);
+        let opens = mark != "’"
+            && !before.ends_with(is_spelled)
+            && after.starts_with(char::is_alphabetic)
+            && !after.starts_with("s ");
+        if let Some(from) = start.take_if(|_| closes) {
+            quoted.push(from..at);
+        } else if opens {
+            start = Some(at + mark.len());
+        }
+    }
+    quoted
+}
+
+/// Whether it belongs to a word that has spaces around it, as a Chinese one has not.
+pub fn is_spelled(c: char) -> bool {
+    c.is_alphanumeric() && c < '\u{2e80}'
 }
 
 fn closer_of(opener: char) -> Option<char> {

@@ -38,16 +38,18 @@ impl Desk<'_> {
         base: Option<&str>,
         window: &mut Window<'_>,
     ) -> Result<Harvest> {
-        let mut titles = self.mailbox.search_documents(query, base).await?;
+        let titles = self.mailbox.search_documents(query, base).await?;
         // A search shows only some of its matches, and others the next day.
         window.next.seen.extend(window.last.iter().flat_map(|last| last.seen.iter().cloned()));
-        titles.retain(|title| window.admits(None, || Hash::of(title).short()));
         let document = |title: &String| Document {
             title: plain(title, 200),
             grade: grade::word(source.grade.unwrap_or(Grade::Personal), self.config.lang),
             source: source.name.as_deref().or(base).unwrap_or("IMA").to_owned(),
         };
-        let documents = titles.iter().take(self.config.limit.into()).map(document).collect();
+        // Those past the limit are not marked as seen, and so come in the next digest.
+        let unseen = titles.iter().filter(|&title| window.admits(None, || Hash::of(title).short()));
+        let documents = unseen.take(self.config.limit.into()).map(document).collect();
+        window.count = titles.len();
         Ok(Harvest { documents, ..Harvest::default() })
     }
 

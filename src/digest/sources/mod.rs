@@ -57,10 +57,21 @@ pub fn id(source: &Source) -> String {
     .short()
 }
 
+/// Whether the network seems to be down. The mailbox is read from this machine's index, so that it
+/// answers shows nothing.
+pub fn is_blind(sources: &[Source], health: &[Health]) -> bool {
+    let has_failed = |health: &Health| health.error.is_some();
+    let mut all = sources.iter().zip(health);
+    health.iter().any(has_failed)
+        && all.all(|(source, it)| has_failed(it) || matches!(source.kind, SourceKind::Mailbox))
+}
+
 /// Lets through what the last digest could not have had, and makes the next bookmark.
 struct Window<'a> {
     last: Option<&'a Bookmark>,
     start: DateTime<Utc>,
+    /// The next reading starts no earlier than this.
+    next_start: DateTime<Utc>,
     next: Bookmark,
     count: usize,
 }
@@ -69,7 +80,7 @@ impl Window<'_> {
     fn admits(&mut self, time: Option<DateTime<Utc>>, mark: impl FnOnce() -> String) -> bool {
         self.count += 1;
         let is_after = |start| time.is_none_or(|time| time >= start);
-        let (is_due, may_recur) = (is_after(self.start), is_after(self.next.read_at - LAG));
+        let (is_due, may_recur) = (is_after(self.start), is_after(self.next_start));
         if !is_due && !may_recur {
             return false;
         }
@@ -88,9 +99,11 @@ impl Desk<'_> {
         let now = self.mailbox.clock().now();
         let look_back = chrono::TimeDelta::from_std(self.config.look_back).ok();
         let first = look_back.and_then(|span| now.checked_sub_signed(span)).unwrap_or_default();
-        let start = last.map_or(first, |last| last.read_at.min(now) - LAG);
+        // An item may be listed days after the date that it bears, so only its mark tells if it is new.
+        let start_after = |read_at: DateTime<Utc>| first.min(read_at.min(now) - LAG);
+        let start = last.map_or(first, |last| start_after(last.read_at));
         let next = Bookmark { read_at: now, seen: Default::default() };
-        let mut window = Window { last, start, next, count: 0 };
+        let mut window = Window { last, start, next_start: start_after(now), next, count: 0 };
 
         let read = match &source.kind {
             SourceKind::Feed(url) | SourceKind::Page(url, _) => {
@@ -161,5 +174,21 @@ impl std::fmt::Display for Health {
             Some(error) => write!(f, "{} failed: {error}", self.name),
             None => write!(f, "{}: {} new of {}", self.name, self.new, self.items),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::home::DigestConfig;
+
+    #[test]
+    fn the_mailbox_does_not_show_that_the_network_is_up() {
+        let tables = "[[sources]]\nmailbox = true\n[[sources]]\nurl = 'https://a.example/feed'";
+        let sources = toml::from_str::<DigestConfig>(tables).unwrap().sources;
+        let failed = Health { error: Some("down".to_owned()), ..Health::default() };
+        assert!(is_blind(&sources, &[Health::default(), failed]));
+        assert!(!is_blind(&sources, &[Health::default(), Health::default()]));
+        assert!(!is_blind(&sources[..1], &[Health::default()]));
     }
 }

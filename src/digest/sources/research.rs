@@ -23,15 +23,21 @@ impl Desk<'_> {
         let answer = self.consult(role, brief).await?;
 
         let mut harvest = Harvest::default();
-        for finding in self.checker.review(&answer, question).await.findings {
-            match finding.verdict {
-                Verdict::Supported(link) => {
-                    let item = Item::new(&finding.claim.words(), "", Some(link), None);
-                    if window.admits(None, || item.mark()) {
-                        harvest.items.push(item);
-                    }
-                }
-                Verdict::Gap(_) | Verdict::Unverified => harvest.unsupported += 1,
+        let review = self.checker.review(&answer, question).await;
+        for finding in &review.findings {
+            let Verdict::Supported(link) = &finding.verdict else {
+                harvest.unsupported += 1;
+                continue;
+            };
+            // With nothing to look for on the page, only the page's own words may carry its grade.
+            let title = match finding.claim.facts.is_empty() {
+                true => review.titles.get(link).cloned(),
+                false => Some(finding.claim.words()),
+            };
+            match title.map(|title| Item::new(&title, "", Some(link.clone()), None)) {
+                Some(item) if window.admits(None, || item.mark()) => harvest.items.push(item),
+                Some(_) => {}
+                None => harvest.unsupported += 1,
             }
         }
         Ok(harvest)
