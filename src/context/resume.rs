@@ -79,11 +79,12 @@ pub async fn resume(mailbox: &Mailbox, task: &Task, share: u32) -> Result<Resump
     };
     let results = results(&groundwork, budget as usize / 3 / groundwork.len().max(1));
     room.take(&results);
+    let earlier = thread.said.iter().enumerate().skip(1).filter(|(at, _)| !open.contains(at));
+    let earlier: Vec<&Said> = earlier.map(|(_, said)| said).collect();
+    room.keep_for(&earlier);
     let goal = compaction::goal(&first.text, room);
     let quoted_goal = quoted("The original request", &goal);
     room.take(&quoted_goal);
-    let earlier = thread.said.iter().enumerate().skip(1).filter(|(at, _)| !open.contains(at));
-    let earlier: Vec<&Said> = earlier.map(|(_, said)| said).collect();
     let mut adviser = Adviser::new(view.config.model.as_ref());
     let (done, _) = compaction::recount(&quoted_goal, &earlier, room, &mut adviser).await;
 
