@@ -5,7 +5,7 @@ tasks:
     text: List last week's build failures, each with its log link.
 
   - name: flaky
-    text: "Find out why the test in issue #12 fails one run in ten."
+    text: "Find out why the test in build #12 fails one run in ten."
     to: hermes
     role: research
     time_limit: 30m

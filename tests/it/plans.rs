@@ -30,7 +30,7 @@ fn the_example_runs_in_order_and_can_be_posted_again(world: World) {
     hermes.configure("mailbox.delay", "'0s'");
     let ids = post(&world, &daji, EXAMPLE);
     assert_eq!(card(&daji, &ids[2])["waits_for"], json!(ids[..2]));
-    assert!(body(&daji, &ids[1]).contains("issue #12 fails"));
+    assert!(body(&daji, &ids[1]).contains("build #12 fails"));
     let handoff = world.text(&format!("{}-01-daji-pending.md", ids[1]));
     assert!(
         ["to: hermes", "role: research", "30m", "fallback: any"]
@@ -88,7 +88,7 @@ fn an_invalid_plan_posts_nothing_and_says_where_and_why() {
         ("- {name: A, text: B}", &["line 4", "taken", "line 2"]),
         ("- name: b\n  text:", &["task `b`", "empty"]),
         ("- name: b", &["`text` is missing"]),
-        ("- name: b\n  text: fix issue #12", &["line 5, task `b`", "`#`", "quotes"]),
+        ("- name: b\n  text: fix build #12", &["line 5, task `b`", "`#`", "quotes"]),
         ("- name: b\n  text: 修复\n    \"问题\" #12\n", &["task `b`", "`#`"]),
         ("- name: b\n  text: Close these\n    #12 and #14 only", &["task `b`", "`#`"]),
         ("- name: b\n  text:\n    # Title\n    The body", &["task `b`", "`#`"]),
