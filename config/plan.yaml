@@ -7,7 +7,7 @@ tasks:
   - name: flaky
     text: "Find out why the test in build #12 fails one run in ten."
     to: hermes
-    role: research
+    role: explore
     time_limit: 30m
     # Who may take it over if hermes goes silent: a name, or `any`.
     fallback: any

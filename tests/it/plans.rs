@@ -33,7 +33,7 @@ fn the_example_runs_in_order_and_can_be_posted_again(world: World) {
     assert!(body(&daji, &ids[1]).contains("build #12 fails"));
     let handoff = world.text(&format!("{}-01-daji-pending.md", ids[1]));
     assert!(
-        ["to: hermes", "role: research", "30m", "fallback: any"]
+        ["to: hermes", "role: explore", "30m", "fallback: any"]
             .iter()
             .all(|it| handoff.contains(it)),
         "{handoff}"
