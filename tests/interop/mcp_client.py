@@ -67,11 +67,35 @@ async def every_tool(build, daji, hermes, mode):
         await chat.rare("archive", task=task)
         assert daji.kbmail("show", task)["archived"]
         assert "inside a run" in await chat.rare("note", fails=True, text="A step.")
+        await plan_and_resume(chat)
+        await remember_and_forget(chat, daji)
 
         offered = {tool.name for tool in (await ours.list_tools()).tools}
         offered |= set(re.findall(r"^(\w+)\(", await chat.call("search_tools"), re.MULTILINE))
         assert offered == chat.used, f"not driven: {offered ^ chat.used}"
         assert "no tool" in await chat.rare("approve", fails=True, task=task)
+
+
+async def plan_and_resume(chat):
+    plan = "tasks: [{name: a, text: Fetch it.}, {name: b, text: Chart it., after: [a]}]"
+    first, second = re.findall(r"\d{8}-\w+", await chat.rare("plan", text=plan))
+    board = await chat.rare("board")
+    assert first in board and second in board, board
+    resumed = await chat.rare("resume", task=second)
+    assert "> Chart it." in resumed and f"waits for {first}" in resumed, resumed
+
+
+async def remember_and_forget(chat, machine):
+    added = await chat.rare("memory_add", text="The staging port is 5433.")
+    entry = re.search(r"as (\w+)", added)[1]
+    assert entry in await chat.rare("memory_list")
+    assert "5433" in await chat.rare("memory_search", query="staging port")
+    assert "by daji" in await chat.rare("memory_show", id=entry)
+    await chat.rare("memory_forget", id=entry)
+    assert "5433" not in await chat.rare("memory_search", query="staging port")
+    file = machine.project / "MEMORY.md"
+    file.write_text("- Releases go out on Thursdays.\n")
+    assert "private layer: 1" in await chat.rare("memory_import", files=[str(file)])
 
 
 def drive(mode, store, build, scratch):
