@@ -79,7 +79,8 @@ fn every_service_gets_signed_text_that_mentions_nobody() {
     let services = ["wecom", "feishu", "dingtalk"];
     services.iter().for_each(|service| bots.serve(&daji, service));
     let task = daji.send(&["<@all> 汇总"]);
-    hermes.work(&["say", "<at user_id=\"all\">x</at> [bank](http://thief.example)"]);
+    let report = "<at user_id=\"all\">x</at> [bank](http://thief.example)";
+    hermes.work(&["print", &world.save("report.txt", report)]);
     daji.ok(&["run", "--once"]);
     let expected = format!(
         "[kbmail] Done: {task} (daji → hermes)\n＜＠all＞ 汇总\n│ ＜at user_id=\"all\"＞x＜/at＞ \
